@@ -1,0 +1,1 @@
+"""The reference check, ablations and the report."""

@@ -1,0 +1,1 @@
+"""Errors, files and validated values that every other package uses."""

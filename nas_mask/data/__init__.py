@@ -1,0 +1,1 @@
+"""Datasets: readers, splits, the image cache and augmentation."""

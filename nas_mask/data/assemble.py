@@ -1,0 +1,112 @@
+"""Checks a reader's listing against the images themselves, and makes the Dataset."""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from nas_mask.base.errors import UserError
+from nas_mask.base.machine import usable_cores
+from nas_mask.data.dataset import Dataset
+from nas_mask.data.images import DamagedImageError, Probe, probe_image
+from nas_mask.data.readers.listing import SPLIT_ORDER, Entry, Listing
+from nas_mask.data.readers.tree import Tree
+
+MAX_BOXES_PER_IMAGE = 10_000
+# EXIF orientations that swap the axes -> whether x, and y, are then mirrored
+_TURNS = {5: (False, False), 6: (True, False), 7: (True, True), 8: (False, True)}
+
+
+def assemble(tree: Tree, listing: Listing) -> Dataset:
+    listed = [
+        (split, entry)
+        for split in SPLIT_ORDER
+        for entry in sorted(listing.splits.get(split, []), key=lambda entry: entry.image)
+    ]
+    kept: list[tuple[str, Entry, Probe]] = []
+    probes = _probe_all([tree.witness(entry.image) for _, entry in listed])
+    for (split, entry), probe in zip(listed, probes, strict=True):
+        if len(entry.boxes) > MAX_BOXES_PER_IMAGE:
+            raise UserError(f"{entry.label_file}: more than {MAX_BOXES_PER_IMAGE:,} boxes an image")
+        if probe is None:
+            tree.report(entry.image, "damaged image", "skipped")
+        else:
+            kept.append((split, entry, probe))
+    if not any(entry.boxes for _, entry, _ in kept):
+        cause = f" ({tree.problems[0].file}: {tree.problems[0].problem})" if tree.problems else ""
+        raise UserError(f"{tree.root}: found no readable image with a box{cause}")
+    roles, entries, measured = zip(*kept, strict=True)
+    sizes = np.array([(probe.width, probe.height) for probe in measured])
+    boxes = [box for entry in entries for box in entry.boxes]
+    owner = np.repeat(np.arange(len(entries)), [len(entry.boxes) for entry in entries])
+    corners = np.array([box.corners for box in boxes])
+    if listing.normalised:
+        corners *= np.tile(sizes[owner], 2)
+    for image, (entry, probe) in enumerate(zip(entries, measured, strict=True)):
+        if entry.declared_size not in (None, (probe.width, probe.height)):
+            rows = slice(*np.searchsorted(owner, [image, image + 1]))
+            _reconcile(tree, entry, probe, corners[rows])
+    corners, usable = _clip(tree, entries, owner, corners, sizes)
+    numbers = {name: number for number, name in enumerate(listing.classes)}
+    return Dataset(
+        root=Path(tree.root),
+        format=listing.format,
+        classes=tuple(listing.classes),
+        files=tuple(tree.relative(entry.image) for entry in entries),
+        problems=tuple(tree.problems),
+        splits={role: np.flatnonzero(np.array(roles) == role) for role in dict.fromkeys(roles)},
+        sizes=sizes,
+        digests=np.array([probe.digest for probe in measured], np.int64),
+        thumbnails=np.stack([probe.thumbnail for probe in measured]),
+        starts=np.searchsorted(owner[usable], np.arange(len(entries) + 1)),
+        boxes=corners[usable].astype(np.float32),
+        labels=np.array([numbers[box.name] for box in boxes])[usable],
+        standing=np.array([box.standing for box in boxes], np.int8)[usable],
+    )
+
+
+def _probe_all(paths: list[str]) -> list[Probe | None]:
+    def probe(path: str) -> Probe | None:
+        try:
+            return probe_image(path)
+        except DamagedImageError:
+            return None
+
+    batches = [paths[start : start + 64] for start in range(0, len(paths), 64)]
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return list(chain.from_iterable(pool.map(lambda batch: list(map(probe, batch)), batches)))
+
+
+def _reconcile(tree: Tree, entry: Entry, probe: Probe, corners: np.ndarray) -> None:
+    """Handles a label file whose size is not the upright image's. May turn `corners` in place."""
+    assert entry.declared_size is not None
+    if probe.orientation in _TURNS and entry.declared_size == (probe.height, probe.width):
+        corners[:] = corners[:, [1, 0, 3, 2]]
+        for axis, extent in enumerate((probe.width, probe.height)):
+            if _TURNS[probe.orientation][axis]:
+                corners[:, axis::2] = extent - corners[:, axis::2][:, ::-1]
+        tree.report(entry.label_file, "boxes turned", "they were drawn before the EXIF rotation")
+    elif all(entry.declared_size):
+        declared = "{:g}x{:g}".format(*entry.declared_size)
+        problem = f"says {declared}, but {Path(entry.image).name} is {probe.width}x{probe.height}"
+        tree.report(entry.label_file, "size differs", problem)
+
+
+def _clip(
+    tree: Tree,
+    entries: tuple[Entry, ...],
+    owner: np.ndarray,
+    corners: np.ndarray,
+    sizes: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    clipped = np.clip(corners, 0, np.tile(sizes[owner], 2))
+    usable = (clipped[:, 2:] > clipped[:, :2]).all(axis=1) & np.isfinite(corners).all(axis=1)
+    # Normalised labels overshoot by rounding alone.
+    overshoots = np.abs(clipped - corners).max(axis=1) > 0.05
+    for row in np.flatnonzero(~usable | overshoots):
+        entry = entries[owner[row]]
+        place = ", ".join(f"{number:g}" for number in corners[row])
+        kind, cause = ("box clipped", "leaves") if usable[row] else ("box dropped", "is empty in")
+        tree.report(entry.label_file, kind, f"({place}) {cause} {Path(entry.image).name}")
+    return clipped, usable

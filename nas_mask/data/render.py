@@ -1,0 +1,60 @@
+"""Paints a planned batch, with the same tensor operations on the CPU and on a GPU."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from nas_mask.data.augmentation import Augmentation
+
+_RED_BLUE, _GREEN, _ONE_IN_FOURTH_BYTE = 0x00FF00FF, 0x0000FF00, 0x01000000
+_SUBPIXELS = 16
+
+
+def sample_views(pixels: Tensor, views: Tensor, offsets: Tensor, side: int) -> Tensor:
+    """Reads [batch, side, side] packed pixels from the cache, bilinearly.
+
+    Pixels stay packed in 32-bit integers, where one multiplication weights two channels at once.
+    That is several times faster than interpolating floats, and never copies a source image.
+    """
+    batch, rows, columns = offsets.shape
+    cell_width = -(-side // columns)
+    # Everything below broadcasts to [batch, rows, cell height, columns, cell width].
+    terms = views[:, :, None, :, None].unbind(-1)
+    xs = torch.arange(columns * cell_width, device=views.device).view(columns, cell_width)
+    ys = torch.arange(side, device=views.device).view(rows, -1, 1, 1)
+
+    def coordinate(along_x: Tensor, along_y: Tensor, origin: Tensor, extent: Tensor) -> Tensor:
+        position = (along_x * xs + origin) * _SUBPIXELS + 0.5 + along_y * (ys * _SUBPIXELS)
+        return torch.minimum(position.clamp_(min=0), (extent - 1) * _SUBPIXELS).int()
+
+    x, y = coordinate(*terms[0:3], terms[6]), coordinate(*terms[3:6], terms[7])
+    width = terms[6].int()
+    index = torch.addcmul(x >> 4, y >> 4, width).long().add_(offsets[:, :, None, :, None])
+    right, down = x.bitwise_and_(15), y.bitwise_and_(15)
+    left, up = _SUBPIXELS - right, _SUBPIXELS - down
+    red_blue, green = torch.zeros_like(x), torch.zeros_like(x)
+    for row_weight in (up, down):
+        for column, column_weight in ((pixels, left), (pixels[1:], right)):
+            tap = column.expand(batch, -1).gather(1, index.view(batch, -1)).view_as(x)
+            weight = row_weight * column_weight
+            red_blue.addcmul_(tap & _RED_BLUE, weight)
+            green.addcmul_(tap.bitwise_and_(_GREEN), weight)
+        if row_weight is up:
+            index += width.long()
+    packed = red_blue.bitwise_right_shift_(8).bitwise_and_(_RED_BLUE)
+    packed |= green.bitwise_right_shift_(8).bitwise_and_(_GREEN)
+    packed |= _ONE_IN_FOURTH_BYTE
+    return packed.view(batch, side, -1)[..., :side].contiguous()
+
+
+def develop(packed: Tensor, colours: Tensor, blends: Tensor, settings: Augmentation) -> Tensor:
+    """Turns packed pixels into [batch, 3, side, side] inputs, in channels-last order."""
+    batch, side, _ = packed.shape
+    channels = packed.view(torch.uint8).view(batch, -1, 4).to(colours.dtype)
+    images = torch.bmm(channels, colours).view(batch, side, side, 3).permute(0, 3, 1, 2)
+    mixup, blur = blends.to(images.dtype)[:, :, None, None, None].unbind(1)
+    if settings.blur:
+        images = images.lerp(functional.avg_pool2d(images, 3, 1, 1), blur)
+    if settings.mixup:
+        images = images.lerp(images.roll(1, 0), mixup)
+    return images

@@ -1,0 +1,233 @@
+"""Decides what each training batch shows. No pixel is touched here.
+
+A canvas is a grid of cells, and each cell is an affine view of one cached image. Crops, mosaics,
+CutMix, flips and rotations are all choices of those views. Plans depend only on the seed, the
+step and the rank, so a resumed training sees the batches that an unbroken one would.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nas_mask.data.augmentation import Augmentation
+from nas_mask.data.cache import ImageCache
+from nas_mask.data.colour import colour_matrices
+from nas_mask.data.dataset import CROWD, Dataset, spans
+
+PLAN_STEPS = 16
+MIN_VISIBLE = 0.4
+MIN_BOX_SIDE = 2
+CROWD_POWER = 0.5
+MIN_CROP = 128
+CROP_PER_OBJECT = 2.5
+FIT = 0.8
+
+
+class Plan(NamedTuple):
+    """`PLAN_STEPS` batches. The first axis of every array is the step."""
+
+    side: int
+    views: np.ndarray  # [steps, batch, rows, columns, 8] canvas-to-image affine, width, height
+    offsets: np.ndarray  # [steps, batch, rows, columns] into the cache
+    colours: np.ndarray  # [steps, batch, 4, 3]
+    blends: np.ndarray  # [steps, batch, 2] weight of the mix-up partner and of the blur
+    targets: np.ndarray  # [steps, most, 6] canvas, class, corners; padding has canvas -1
+    counts: np.ndarray  # [steps] targets that are not padding
+
+
+def crop_side(shapes: np.ndarray, size: int) -> int:
+    """The smallest canvas that gives nearly every object some surroundings."""
+    large = np.quantile(shapes.max(axis=1), 0.95)
+    return min(size, max(MIN_CROP, 32 * round(CROP_PER_OBJECT * large / 32)))
+
+
+class Sampler:
+    def __init__(
+        self,
+        dataset: Dataset,
+        images: np.ndarray,
+        cache: ImageCache,
+        settings: Augmentation,
+        seed: int,
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> None:
+        self._images, self._cache, self._settings = images, cache, settings
+        self._seed, self._rank, self._ranks = seed, rank, ranks
+        self._sizes = cache.sizes[images]
+        owner, rows = spans(dataset.starts, images)
+        single = dataset.standing[rows] != CROWD
+        self._owner, rows = owner[single], rows[single]
+        self._starts = np.searchsorted(self._owner, np.arange(len(images) + 1))
+        self._labels = dataset.labels[rows]
+        boxes = dataset.boxes[rows] * np.tile(self._sizes / dataset.sizes[images], 2)[self._owner]
+        self._centres, self._shapes = (boxes[:, 2:] + boxes[:, :2]) / 2, boxes[:, 2:] - boxes[:, :2]
+        weights = np.bincount(self._labels)[self._labels] ** -settings.rare_classes
+        # A crop in a crowd shows the neighbours too.
+        weights = weights * np.diff(self._starts)[self._owner] ** -CROWD_POWER
+        self._chances = np.cumsum(weights) / weights.sum()
+        self.crop = min(cache.side, settings.crop_size or crop_side(self._shapes, cache.side))
+        self._columns = settings.mosaic_tiles // 2
+
+    def plan(self, number: int, progress: float) -> Plan:
+        """The batches from step `number * PLAN_STEPS` on, when `progress` of training is done."""
+        settings = self._settings
+        random = np.random.default_rng([self._seed, self._rank, number])
+        cropping = settings.crops and progress < settings.crops_until
+        side = self.crop if cropping else self._cache.side
+        canvases, cells = PLAN_STEPS * settings.batch, settings.mosaic_tiles
+        shape = (canvases, cells)
+
+        around_object = random.random(shape) >= (settings.background if settings.crops else 1)
+        objects = self._draw_objects(random, shape)
+        images = random.integers(len(self._images), size=shape)
+        images[:, 0] = self._in_epoch_order(number)
+        images = np.where(around_object, self._owner[objects], images)
+        linear = self._draw_linear_maps(random, shape)
+        extents = np.einsum("...ij,...j", np.abs(linear), self._shapes[objects])
+
+        # A cell either shows a view of its own, or continues that of the canvas's first cell.
+        frames = np.broadcast_to(self._cell_frames(side), (*shape, 4))
+        mixing = progress < settings.mosaic_until
+        mosaic = random.random(canvases) < settings.mosaic * mixing
+        fits = (extents <= FIT * (frames[..., 2:] - frames[..., :2])).all(axis=-1)
+        if cropping:
+            mosaic &= fits[:, 0] | ~around_object[:, 0]
+        pasted = random.random(canvases) < settings.cutmix * mixing
+        patch = np.arange(cells) == random.integers(1, cells, (canvases, 1))
+        own = mosaic[:, None] | (pasted[:, None] & patch)
+        windows = np.where(own[..., None], frames, [0, 0, side, side])
+
+        shifts = self._draw_shifts(random, linear, windows, images)
+        room = (windows[..., 2:] - windows[..., :2] - extents) / 2
+        places = (windows[..., 2:] + windows[..., :2]) / 2 + room * random.uniform(-1, 1, room.shape)
+        centred = places - np.einsum("...ij,...j", linear, self._centres[objects])
+        shifts = np.where(around_object[..., None] & (own[..., None] | cropping), centred, shifts)
+
+        source = (np.arange(canvases)[:, None], np.where(own, np.arange(cells), 0))
+        images, linear, shifts = images[source], linear[source], shifts[source]
+        shown = own | (np.arange(cells) == 0)
+        covers = np.where((own & ~mosaic[:, None])[..., None], frames, 0).sum(axis=1)
+        targets = self._targets(shown, own, covers, images, linear, shifts, windows)
+        mixed = random.random(canvases) < settings.mixup * mixing
+        blends = np.stack(
+            [
+                mixed * random.beta(32, 32, canvases),
+                (random.random(canvases) < settings.blur) * random.uniform(0.5, 1, canvases),
+            ],
+            axis=-1,
+        )
+        grid = (PLAN_STEPS, settings.batch, 2, self._columns)
+        return Plan(
+            side,
+            self._views(images, linear, shifts).reshape(*grid, 8),
+            self._cache.offsets[self._images[images]].reshape(grid),
+            colour_matrices(random, canvases, settings.colour).reshape(*grid[:2], 4, 3),
+            blends.astype(np.float32).reshape(*grid[:2], 2),
+            *self._by_step(targets, mixed),
+        )
+
+    def _in_epoch_order(self, number: int) -> np.ndarray:
+        """One image per canvas, so that all ranks together see every image once per epoch."""
+        batch = self._settings.batch
+        steps = number * PLAN_STEPS + np.arange(PLAN_STEPS)[:, None]
+        places = ((steps * self._ranks + self._rank) * batch + np.arange(batch)).ravel()
+        epochs, within = np.divmod(places, len(self._images))
+        chosen = np.empty_like(places)
+        for epoch in np.unique(epochs):
+            order = _epoch_order(self._seed, int(epoch), len(self._images))
+            chosen[epochs == epoch] = order[within[epochs == epoch]]
+        return chosen
+
+    def _draw_objects(self, random: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        # Evenly spaced draws give each class its share with less noise than independent ones.
+        count = shape[0] * shape[1]
+        draws = (random.permutation(count) + random.random()) / count
+        return np.searchsorted(self._chances[:-1], draws).reshape(shape)
+
+    def _draw_linear_maps(self, random: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        settings = self._settings
+        zoom, stretch, turn = random.uniform(-1, 1, (3, *shape))
+        zoom, stretch = settings.zoom**zoom, settings.stretch**stretch
+        across = zoom * stretch * np.where(random.random(shape) < settings.flip, -1, 1)
+        down = zoom / stretch
+        cos, sin = (f(np.radians(settings.rotate) * turn) for f in (np.cos, np.sin))
+        entries = [cos * across, -sin * down, sin * across, cos * down]
+        return np.stack(entries, axis=-1).reshape(*shape, 2, 2)
+
+    def _cell_frames(self, side: int) -> np.ndarray:
+        height, width = side // 2, -(-side // self._columns)
+        corners = [(x * width, y * height) for y in range(2) for x in range(self._columns)]
+        return np.array([(x, y, min(side, x + width), y + height) for x, y in corners])
+
+    def _draw_shifts(
+        self,
+        random: np.random.Generator,
+        linear: np.ndarray,
+        windows: np.ndarray,
+        images: np.ndarray,
+    ) -> np.ndarray:
+        """Puts each image anywhere that keeps its window full, or itself inside the window."""
+        sizes, window = self._sizes[images], windows[..., 2:] - windows[..., :2]
+        slack = np.abs(np.einsum("...ij,...j", np.abs(linear), sizes) - window) / 2
+        slack = slack + self._settings.shift * window
+        places = windows[..., :2] + window / 2 + slack * random.uniform(-1, 1, slack.shape)
+        return places - np.einsum("...ij,...j", linear, sizes / 2)
+
+    def _views(self, images: np.ndarray, linear: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        inverse = np.linalg.inv(linear)
+        # From a canvas pixel's index to its centre, and from there to an index in the framed image.
+        origin = np.einsum("...ij,...j", inverse, 0.5 - shifts) + 0.5
+        affine = np.concatenate([inverse, origin[..., None]], axis=-1).reshape(*images.shape, 6)
+        return np.concatenate([affine, self._sizes[images] + 2], axis=-1).astype(np.float32)
+
+    def _targets(
+        self,
+        shown: np.ndarray,
+        own: np.ndarray,
+        covers: np.ndarray,
+        images: np.ndarray,
+        linear: np.ndarray,
+        shifts: np.ndarray,
+        windows: np.ndarray,
+    ) -> np.ndarray:
+        """[boxes, 6] canvas, class and corners of what stays visible."""
+        view, rows = spans(self._starts, images[shown])
+        canvas = np.nonzero(shown)[0][view]
+        maps, window = linear[shown][view], windows[shown][view]
+        centres = np.einsum("nij,nj->ni", maps, self._centres[rows]) + shifts[shown][view]
+        # Turning the inscribed ellipse, not the corners, keeps a rotated box tight.
+        shapes = np.linalg.norm(maps * self._shapes[rows, None], axis=-1)
+        boxes = _inside(np.concatenate([centres - shapes / 2, centres + shapes / 2], 1), window)
+        hidden = _area(_inside(boxes, covers[canvas])) * ~own[shown][view]
+        visible = (_area(boxes) - hidden) >= MIN_VISIBLE * shapes.prod(axis=1)
+        visible &= (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= MIN_BOX_SIDE
+        return np.column_stack([canvas, self._labels[rows], boxes])[visible]
+
+    def _by_step(self, targets: np.ndarray, mixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        batch = self._settings.batch
+        step, place = np.divmod(targets[:, 0].astype(int), batch)
+        # Mix-up blends a canvas with the one before it, so that one's boxes count twice.
+        follower = (place + 1) % batch
+        again = mixed[step * batch + follower]
+        targets = np.concatenate([targets, targets[again]])
+        targets[:, 0] = np.concatenate([place, follower[again]])
+        step = np.concatenate([step, step[again]])
+        counts = np.bincount(step, minlength=PLAN_STEPS)
+        padded = np.tile(np.array([-1, 0, 0, 0, 8, 8], np.float32), (PLAN_STEPS, counts.max() + 1, 1))
+        padded[np.arange(padded.shape[1]) < counts[:, None]] = targets[np.argsort(step, kind="stable")]
+        return padded, counts
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+def _inside(boxes: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    return np.clip(boxes, np.tile(frames[:, :2], 2), np.tile(frames[:, 2:], 2))
+
+
+def _area(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])

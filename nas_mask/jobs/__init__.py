@@ -1,0 +1,1 @@
+"""Trainings as processes: the run folder, leases, workers and launchers."""

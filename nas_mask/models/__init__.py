@@ -1,0 +1,1 @@
+"""Architectures as values, and the one builder that turns them into networks."""

@@ -1,0 +1,84 @@
+"""Backbones: from an image to the taps that the neck reads."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from nas_mask.base.errors import UserError
+from nas_mask.data.letterbox import GREY, PIXEL_SCALE
+from nas_mask.models.architecture import Architecture
+from nas_mask.models.attention import ATTENTION
+from nas_mask.models.blocks import BLOCKS
+from nas_mask.models.layers import Chain, Conv
+from nas_mask.models.notation import stride_of
+
+
+def attention_at(architecture: Architecture, site: str) -> Callable[[int], nn.Module]:
+    return ATTENTION[architecture.attention if site in architecture.attention_sites else "none"]
+
+
+class StagedBackbone(nn.Module):
+    """A stem and stages. `channels` has the width of each tap, fine to coarse."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        activation = architecture.backbone_activation
+        self.stem = Chain(architecture.stem, 3, activation)
+        self.stem_attention = attention_at(architecture, "stem")(self.stem.channels)
+        self.stages = nn.ModuleList()
+        width, stride = self.stem.channels, stride_of(architecture.stem)
+        # Per stride, which of [stem output, tap 1, output 1, tap 2, ...] serves it, and its width.
+        sources = {stride: (0, width)}
+        stages = zip(architecture.block, architecture.widths, architecture.depths, strict=True)
+        for number, (block, stage_width, depth) in enumerate(stages, 1):
+            stage = BLOCKS[block](width, stage_width, depth, activation)
+            self.stages.append(stage)
+            last_input, width = width, stage.channels
+            sources[2 * stride] = (2 * number, width)
+            tap_stride = stride if stage.taps_before_halving else 2 * stride
+            sources[tap_stride] = (2 * number - 1, stage.tap_channels)
+            stride *= 2
+        extra = architecture.cross_fusion
+        self.cross = Conv(last_input, extra, 3, activation, 2) if extra else None
+        finer = [sources[stride] for stride in architecture.strides[:-1]]
+        self._finer = [place for place, _ in finer]
+        self.channels = [*(channels for _, channels in finer), width + extra]
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        features = [self.stem_attention(self.stem(images))]
+        for stage in self.stages:
+            output, tap = stage(features[-1])
+            features += [tap, output]
+        top = features[-1]
+        if self.cross is not None:
+            top = torch.cat([self.cross(features[-3]), top], 1)
+        return [*(features[place] for place in self._finer), top]
+
+
+class TimmBackbone(nn.Module):
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, architecture: Architecture, fetch_weights: bool) -> None:
+        import timm
+
+        super().__init__()
+        name, pretrained = str(architecture.timm), architecture.pretrained and fetch_weights
+        levels = tuple(range(-architecture.heads, 0))
+        try:
+            self.body = timm.create_model(name, pretrained, features_only=True, out_indices=levels)
+        except Exception as error:  # timm and the hub client raise many kinds
+            wanted = "with its pretrained weights" if pretrained else "as a backbone"
+            raise UserError(f"timm model '{name}' cannot be loaded {wanted}: {error}") from error
+        details: timm.models.FeatureInfo = self.body.feature_info
+        if tuple(details.reduction()) != architecture.strides:
+            raise UserError(f"timm model '{name}' has no features at {architecture.strides}")
+        self.channels: list[int] = details.channels()
+        config: dict[str, tuple[float, ...]] = self.body.pretrained_cfg
+        mean, deviation = (torch.tensor(config[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
+        self.register_buffer("scale", 1 / (255 * PIXEL_SCALE * deviation), persistent=False)
+        self.register_buffer("shift", (GREY / 255 - mean) / deviation, persistent=False)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return list(self.body(images * self.scale + self.shift))

@@ -1,0 +1,121 @@
+"""A trained model as one file that loads without running code."""
+
+import io
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from nas_mask.base.errors import UserError
+from nas_mask.base.files import write_bytes
+from nas_mask.data.anchors import fit_anchors
+from nas_mask.data.dataset import Dataset
+from nas_mask.models.architecture import Architecture
+from nas_mask.models.decoding import HEADS
+from nas_mask.models.network import Network
+from nas_mask.models.signature import Signature
+
+FORMAT = 1
+_ANCHOR_FREE_PRIOR = 2.5  # in strides
+
+
+def save_tensors(path: Path, content: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    torch.save({"format": FORMAT, **content}, buffer)
+    write_bytes(path, buffer.getbuffer())
+
+
+def load_tensors(path: Path, key: str) -> dict[str, Any]:
+    """Loads a file of `save_tensors` that holds `key`."""
+    if not path.is_file():
+        raise UserError(f"{path}: no such file")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, KeyError, IndexError, ValueError, pickle.PickleError):
+        raise UserError(f"{path}: is cut short, damaged, or not a nas-mask checkpoint") from None
+    if not isinstance(content, dict) or key not in content or "format" not in content:
+        raise UserError(f"{path}: is not a nas-mask model checkpoint")
+    if content["format"] != FORMAT:
+        raise UserError(f"{path}: has format {content['format']}; upgrade nas-mask to read it")
+    return content
+
+
+def make_signature(
+    architecture: Architecture, classes: tuple[str, ...], shapes: np.ndarray | None = None
+) -> Signature:
+    """With anchors fitted to the box `shapes`, if the head has anchors and there are shapes."""
+    head = HEADS[architecture.head]
+    sides = np.repeat(architecture.strides, head.priors_per_cell) * _ANCHOR_FREE_PRIOR
+    priors = np.stack([sides, sides], axis=1)
+    if head.anchored and shapes is not None:
+        priors = fit_anchors(shapes, len(priors), architecture.anchors)
+    return Signature(
+        classes=classes,
+        size=architecture.size,
+        head=architecture.head,
+        strides=architecture.strides,
+        priors=np.maximum(priors.astype(float), 0.01).round(2).tolist(),
+    )
+
+
+@dataclass
+class Model:
+    network: Network
+    signature: Signature
+    origin: dict[str, Any]  # how it was trained, in JSON types
+
+    @classmethod
+    def untrained(cls, architecture: Architecture, classes: tuple[str, ...]) -> Self:
+        network = Network(architecture, len(classes)).eval()
+        return cls(network, make_signature(architecture, classes), {})
+
+    @classmethod
+    def for_data(cls, architecture: Architecture, dataset: Dataset, images: np.ndarray) -> Self:
+        """Ready to train: anchors fitted, and pretrained weights loaded if it asks for them."""
+        shapes = dataset.box_shapes(images, architecture.size)
+        network = Network(architecture, len(dataset.classes), fetch_weights=True)
+        return cls(network, make_signature(architecture, dataset.classes, shapes), {})
+
+    def save(self, path: Path) -> None:
+        weights = {name: t.cpu().contiguous() for name, t in self.network.state_dict().items()}
+        content = {
+            "architecture": self.network.architecture.to_json(),
+            "signature": self.signature.to_json(),
+            "origin": self.origin,
+            "weights": weights,
+        }
+        save_tensors(path, content)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        content = load_tensors(path, "weights")
+        signature = Signature.parse(content["signature"], path)
+        network = Network(Architecture.parse(content["architecture"], path), len(signature.classes))
+        try:
+            network.load_state_dict(content["weights"])
+        except RuntimeError as error:
+            raise UserError(f"{path}: its weights do not fit its architecture") from error
+        return cls(network.eval(), signature, content["origin"])
+
+    def adopt(self, donor: "Model") -> float:
+        """Copies every tensor that fits, matching classes by name. Returns the share copied."""
+        own, given = self.network.state_dict(), donor.network.state_dict()
+        head = HEADS[self.signature.head]
+        shared = [name for name in self.signature.classes if name in donor.signature.classes]
+
+        def rows(signature: Signature) -> list[int]:
+            classes = [head.first_class + signature.classes.index(name) for name in shared]
+            return [*range(head.first_class), *classes]
+
+        copied = 0
+        for name in own.keys() & given.keys():
+            target, source = own[name], given[name]
+            if ".prediction." not in name:
+                copied += target.copy_(source).numel() if target.shape == source.shape else 0
+            elif donor.signature.head == self.signature.head and target.shape[1:] == source.shape[1:]:
+                target, source = (t.unflatten(0, (head.priors_per_cell, -1)) for t in (target, source))
+                target[:, rows(self.signature)] = source[:, rows(donor.signature)]
+        return copied / sum(tensor.numel() for tensor in own.values())

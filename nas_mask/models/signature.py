@@ -1,0 +1,22 @@
+"""All that is needed, beside the network, to turn an image into detections."""
+
+from functools import cached_property
+
+import numpy as np
+from pydantic import PositiveInt
+
+from nas_mask.base.values import Share, Value
+from nas_mask.models.decoding import prior_table
+
+
+class Signature(Value):
+    classes: tuple[str, ...]
+    size: PositiveInt
+    head: str
+    strides: tuple[int, ...]
+    priors: tuple[tuple[float, float], ...]  # anchors, or one size a level; fine to coarse
+    threshold: Share = 0.25  # the score with the best F1 on the split that was scored
+
+    @cached_property
+    def prior_table(self) -> np.ndarray:
+        return prior_table(self.strides, self.priors, self.size)

@@ -1,0 +1,71 @@
+"""One training step, and the state that it changes."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from nas_mask.models.checkpoint import Model
+from nas_mask.models.network import Network
+from nas_mask.training.batches import Batch
+from nas_mask.training.hardware import has_fast_bfloat16
+from nas_mask.training.loss import DetectionLoss
+from nas_mask.training.optimizers import Optimizers
+from nas_mask.training.recipe import Recipe
+
+_MAX_GRADIENT_NORM = 10.0
+# The average reaches back over about this share of the steps so far.
+AVERAGE_SPAN = 0.1
+_AVERAGE_EVERY = 4
+
+
+class Learner:
+    def __init__(self, model: Model, recipe: Recipe, device: torch.device, may_freeze: bool) -> None:
+        self.network = model.network.to(device).to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.optimizers = Optimizers(self.network, recipe, may_freeze)
+        self._signature, self._recipe, self._device = model.signature, recipe, device
+        self._mixed = has_fast_bfloat16(device)
+        self._precision = torch.bfloat16 if self._mixed else torch.float32
+        self._losses: dict[int, DetectionLoss] = {}
+        self._parameters = list(self.network.parameters())
+        self.averaged = copy.deepcopy(self.network).eval().requires_grad_(False)
+        self._live, self._average = _floats(self.network), _floats(self.averaged)
+
+    def step(self, batch: Batch, backward: Callable[[Tensor], None] = Tensor.backward) -> Tensor:
+        """Everything here runs on the device, so that it can be captured as a CUDA graph."""
+        if batch.side not in self._losses:
+            loss = DetectionLoss(self._signature, self._recipe, batch.side)
+            self._losses[batch.side] = loss.to(self._device)
+        images = batch.images(self._recipe, self._precision)
+        with torch.autocast(self._device.type, torch.bfloat16, self._mixed, cache_enabled=False):
+            maps = self.network(images)
+        losses = self._losses[batch.side](maps, batch.targets)
+        backward(losses.sum())
+        if self._recipe.optimizer != "muon":
+            torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM, foreach=True)
+        self.optimizers.step()
+        for parameter in self._parameters:
+            parameter.grad = None
+        return losses.detach()
+
+    @torch.no_grad()
+    def update_average(self, steps_done: int, last: bool = False) -> None:
+        if steps_done % _AVERAGE_EVERY == 0 or last:
+            span = AVERAGE_SPAN * steps_done / _AVERAGE_EVERY if self._recipe.average else 0
+            torch._foreach_lerp_(self._average, self._live, 1 / (1 + span))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+
+    def _parts(self) -> dict[str, Any]:
+        return {"network": self.network, "averaged": self.averaged, "optimizers": self.optimizers}
+
+
+def _floats(network: Network) -> list[Tensor]:
+    return [tensor for tensor in network.state_dict().values() if tensor.is_floating_point()]

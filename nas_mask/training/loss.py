@@ -1,0 +1,79 @@
+"""One loss for every head kind, without host synchronisation."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from nas_mask.models.decoding import flatten
+from nas_mask.models.signature import Signature
+from nas_mask.training.assigners import ASSIGNERS, Matches, Targets
+from nas_mask.training.overlap import box_loss
+from nas_mask.training.recipe import Recipe
+
+BOX_GAIN = 5.0
+L1_GAIN = 0.0
+_FOCAL_ALPHA, _FOCAL_GAMMA = 0.25, 2
+
+
+class DetectionLoss(nn.Module):
+    """For one canvas size. Returns [box loss, score loss], each per unit of match."""
+
+    def __init__(self, signature: Signature, recipe: Recipe, side: int) -> None:
+        super().__init__()
+        self.assigner = ASSIGNERS[signature.head](signature, side)
+        self._recipe = recipe
+
+    def forward(self, maps: list[Tensor], target_rows: Tensor) -> Tensor:
+        raw = flatten(torch, maps, self.assigner.head).float()
+        targets = Targets.unpack(target_rows)
+        with torch.no_grad():
+            matches: Matches = self.assigner(raw, targets)
+        values, corners = self.assigner.predicted(raw, targets, matches.prior)
+        wanted = targets.corners.T[..., None]
+        errors = box_loss(corners, wanted, self._recipe.box_loss)
+        if L1_GAIN:
+            errors = errors + L1_GAIN * ((corners - wanted).abs() / (wanted[2:] - wanted[:2]).mean(0).sqrt()).mean(0)
+        if self.assigner.head.anchored:
+            scores = self._objectness_loss(raw, targets, matches)
+            scores = scores + self._class_loss(values[..., 5:], targets, matches)
+        else:
+            scores = self._quality_loss(raw[..., 4:], targets, matches)
+        boxes = BOX_GAIN * (errors * matches.weight).sum()
+        return torch.stack([boxes, scores]) / matches.weight.sum().clamp(min=1)
+
+    def _quality_loss(self, logits: Tensor, targets: Targets, matches: Matches) -> Tensor:
+        classes = logits.shape[-1]
+        places = self.assigner.places(targets, matches.prior) * classes + targets.label[:, None]
+        aims = _spread(matches.score, places, logits.numel()).view(logits.shape)
+        if smoothing := self._recipe.label_smoothing:
+            aims = aims.lerp(aims.mean(-1, keepdim=True), smoothing)
+        return self._confidence_loss(logits, aims).sum()
+
+    def _objectness_loss(self, raw: Tensor, targets: Targets, matches: Matches) -> Tensor:
+        logits = raw[..., 4].flatten()
+        aims = _spread(matches.score, self.assigner.places(targets, matches.prior), len(logits))
+        losses = self._confidence_loss(logits, aims)
+        with torch.no_grad():
+            ignored = self.assigner.ignored(raw, targets)
+        return (losses if ignored is None else losses * (~ignored | (aims > 0))).sum()
+
+    def _class_loss(self, logits: Tensor, targets: Targets, matches: Matches) -> Tensor:
+        classes = torch.arange(logits.shape[-1], device=logits.device)
+        aims = (targets.label[:, None, None] == classes).float().expand_as(logits)
+        smoothing = self._recipe.label_smoothing
+        aims = aims * (1 - smoothing) + smoothing / len(classes)
+        losses = functional.binary_cross_entropy_with_logits(logits, aims, reduction="none")
+        return (losses.sum(-1) * matches.weight).sum()
+
+    def _confidence_loss(self, logits: Tensor, aims: Tensor) -> Tensor:
+        logits = logits.contiguous()
+        losses = functional.softplus(logits) - logits * aims
+        if self._recipe.score_loss == "bce":
+            return losses
+        balance = torch.where(aims > 0, _FOCAL_ALPHA, 1 - _FOCAL_ALPHA)
+        # Dividing by alpha keeps the positives' weight against the box loss.
+        return losses * (logits.sigmoid() - aims).abs() ** _FOCAL_GAMMA * balance / _FOCAL_ALPHA
+
+
+def _spread(values: Tensor, places: Tensor, count: int) -> Tensor:
+    return values.new_zeros(count).scatter_reduce_(0, places.flatten(), values.flatten(), "amax")

@@ -1,0 +1,30 @@
+"""How a network is trained, as a frozen value."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+
+from nas_mask.base.values import Share, one_of
+from nas_mask.data.augmentation import Augmentation
+
+BOX_LOSSES = ("ciou", "diou", "eiou", "giou")
+# The learning rate and weight decay that suit each optimiser.
+OPTIMIZERS = {"muon": (0.01, 0.05), "adamw": (0.004, 0.05), "adam": (0.002, 0.0), "sgd": (0.02, 5e-4)}
+SCHEDULES = ("hold", "linear", "cosine", "steps")
+
+
+class Recipe(Augmentation):
+    """docs/training.md describes each field."""
+
+    optimizer: Annotated[str, one_of("optimiser", OPTIMIZERS)] = "muon"
+    lr: PositiveFloat | None = None
+    weight_decay: NonNegativeFloat | None = None
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    schedule: Annotated[str, one_of("schedule", SCHEDULES)] = "hold"
+    warmup: Share = 0.03
+    freeze_until: Share = 0.0  # the backbone stays as loaded for this share of training
+    unfrozen_lr: Annotated[float, Field(gt=0, le=1)] = 1.0  # factor on the rate after that
+    average: bool = True
+    box_loss: Annotated[str, one_of("box loss", BOX_LOSSES)] = "diou"
+    score_loss: Annotated[str, one_of("score loss", ("bce", "focal"))] = "bce"
+    label_smoothing: Annotated[float, Field(ge=0, le=0.5)] = 0.0
