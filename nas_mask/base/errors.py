@@ -10,6 +10,18 @@ class UserError(Exception):
     """A mistake that the user can mend. The message names the file, the cause and the mend."""
 
 
+class DiskError(UserError):
+    """A file could not be written. No trial is to blame, so it stops the command."""
+
+
+class Interrupted(BaseException):
+    """The work was saved and stopped on a signal."""
+
+    def __init__(self, message: str, signal: int | None = None) -> None:
+        super().__init__(message)
+        self.signal = signal
+
+
 def unknown(kind: str, given: str, valid: Iterable[str]) -> str:
     """Words a refusal of `given`, with the nearest valid name."""
     names = list(valid)

@@ -1,6 +1,8 @@
 """What this machine offers: cores, memory and a place for caches."""
 
 import os
+import platform
+import re
 import tempfile
 from pathlib import Path
 
@@ -19,6 +21,16 @@ def usable_cores() -> int:
 
 def total_memory() -> int:
     return int(psutil.virtual_memory().total)
+
+
+def processor_name() -> str:
+    """Includes the model numbers, since virtual machines give many processors one name."""
+    cpuinfo = Path("/proc/cpuinfo")
+    first = cpuinfo.read_text().split("\n\n")[0] if cpuinfo.exists() else ""
+    facts = dict(re.findall(r"^(.+?)\s*: (.+)$", first, re.MULTILINE))
+    name = facts.get("model name") or platform.processor() or platform.machine()
+    model = "/".join(facts[key] for key in ("cpu family", "model", "CPU part") if key in facts)
+    return f"{name} ({model})" if model else name
 
 
 def cache_dir() -> Path:

@@ -19,6 +19,7 @@ _SECONDS_PER_UNIT = {
 }
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 def plain(name: Any) -> str:
@@ -77,8 +78,41 @@ def seconds(duration: Any) -> float:
 Seconds = Annotated[float, BeforeValidator(seconds)]
 
 
+def _count(given: Any) -> Any:
+    """Reads `500k`, `1.5M` and `1e6`."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\+?\d\d?)?) ?([km]?)", str(given).strip().lower())
+    if not match:
+        return given
+    return round(float(match[1]) * {"": 1, "k": 1e3, "m": 1e6}[match[2]], 6)
+
+
+Count = Annotated[int, BeforeValidator(_count), Field(gt=0)]
+
+
+def worded(error: ValidationError) -> str:
+    """The first fault, with the nearest valid number where there is one."""
+    first = error.errors()[0]
+    cause = first["msg"].removeprefix("Value error, ")
+    if first["type"] not in ("value_error", "missing"):
+        cause += f", not {str(first['input'])[:60]!r}"
+    if first["type"] == "multiple_of":
+        step = first["ctx"]["multiple_of"]
+        cause += f"; did you mean {step * max(1, round(float(first['input']) / step))}?"
+    key = ".".join(part for part in first["loc"] if isinstance(part, str))
+    return f"{key}: {cause}" if key else cause
+
+
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def differences(before: Any, now: Any, name: str = "") -> list[str]:
+    """Words how two JSON values differ, one entry per changed key."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        keys = dict.fromkeys([*before, *now])
+        prefix = f"{name}." if name else ""
+        return [d for k in keys for d in differences(before.get(k), now.get(k), f"{prefix}{k}")]
+    return [] if before == now else [f"{name} was {str(before)[:80]} and is now {str(now)[:80]}"]
 
 
 class Value(BaseModel):
@@ -106,12 +140,7 @@ class Value(BaseModel):
         try:
             return cls.model_validate(given)
         except ValidationError as error:
-            first = error.errors()[0]
-            cause = first["msg"].removeprefix("Value error, ")
-            if first["type"] not in ("value_error", "missing"):
-                cause += f", not {str(first['input'])[:60]!r}"
-            key = ".".join(str(part) for part in first["loc"] if isinstance(part, str))
-            raise UserError(": ".join(filter(None, [str(source), key, cause]))) from error
+            raise UserError(f"{source}: {worded(error)}".removeprefix(": ")) from error
 
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

@@ -20,7 +20,7 @@ class Augmentation(Value):
     cutmix: Share = 0.0
     mixup: Share = 0.0
     flip: Share = 0.5
-    zoom: Annotated[float, Field(ge=1, le=4)] = 1.4  # between 1 / zoom and zoom
+    zoom: Annotated[float, Field(ge=1, le=4)] = 1.5  # between 1 / zoom and zoom
     stretch: Annotated[float, Field(ge=1, le=2)] = 1.1
     shift: Share = 0.1  # of whole images; crops are always shifted
     rotate: Annotated[float, Field(ge=0, le=180)] = 0.0

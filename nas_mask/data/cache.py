@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 from filelock import FileLock
 
-from nas_mask.base.errors import UserError
+from nas_mask.base.errors import DiskError
 from nas_mask.base.files import MIB, replacing
 from nas_mask.base.machine import cache_dir, usable_cores
 from nas_mask.data.dataset import Dataset
@@ -92,7 +92,7 @@ def fill_cache(dataset: Dataset, sides: Sequence[int]) -> None:
                 framed = cv2.copyMakeBorder(fitted, *[1] * 4, cv2.BORDER_CONSTANT, value=[GREY] * 3)
                 pixels = cv2.cvtColor(framed, cv2.COLOR_RGB2RGBA)
                 if os.pwrite(descriptor, pixels.data, 4 * layout.offsets[image]) < pixels.nbytes:
-                    raise UserError(f"{layout.path}: cannot be written (the disk is full)")
+                    raise DiskError(f"{layout.path}: cannot be written (the disk is full)")
 
         with ThreadPoolExecutor(usable_cores()) as pool:
             list(pool.map(store, range(len(dataset.files))))
@@ -109,7 +109,7 @@ def _make_room(needed: int, wanted: list[Path]) -> None:
             with suppress(PermissionError):
                 path.unlink()
     if shutil.disk_usage(folder).free < needed:
-        raise UserError(
+        raise DiskError(
             f"{folder}: the decoded images need {needed / 2**30:.1f} GiB, more than is free; "
             "choose another disk with --cache-dir"
         )

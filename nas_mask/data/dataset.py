@@ -82,6 +82,32 @@ class Dataset:
         scale = size / self.sizes[images].max(axis=1)
         return (self.boxes[rows, 2:] - self.boxes[rows, :2]) * scale[owner, None]
 
+    def subset(self, images: np.ndarray) -> Self:
+        """Those images alone, as the split `all`."""
+        owner, rows = spans(self.starts, images)
+        return replace(
+            self,
+            files=tuple(self.files[image] for image in images),
+            splits={"all": np.arange(len(images))},
+            starts=np.searchsorted(owner, np.arange(len(images) + 1)),
+            **{name: getattr(self, name)[images] for name in ("sizes", "digests", "thumbnails")},
+            **{name: getattr(self, name)[rows] for name in ("boxes", "labels", "standing")},
+        )
+
+    def differences(self, now: "Dataset") -> list[str]:
+        """Words what has changed in `now`, for a refusal to resume."""
+        if self.fingerprint == now.fingerprint:
+            return []
+        if self.classes != now.classes:
+            return [f"the data changed: its classes were {self.classes}, and are {now.classes}"]
+        if changed := sorted(set(self.files) ^ set(now.files)):
+            return [f"the data changed: {len(changed)} images came or went, such as {changed[0]}"]
+        for image, file in enumerate(self.files):
+            same_boxes = all(map(np.array_equal, self.truth(image), now.truth(image)))
+            if not same_boxes or self.digests[image] != now.digests[image]:
+                return [f"the data changed: {file} or its labels were edited"]
+        return ["the data changed: its splits are different"]
+
     def with_problems(self, problems: Sequence[Problem]) -> Self:
         return replace(self, problems=(*self.problems, *problems))
 

@@ -33,7 +33,7 @@ def draw_dataset(folder: Path, counts: dict[str, int], seed: int = 0) -> None:
         for kind in ("images", "labels"):
             (folder / kind / split).mkdir(parents=True)
         for number in range(count):
-            image, rows = _draw_scene(random)
+            image, rows = draw_scene(random)
             name = f"{split}_{number:03}"
             cv2.imencode(".jpg", image)[1].tofile(folder / "images" / split / f"{name}.jpg")
             (folder / "labels" / split / f"{name}.txt").write_text("".join(rows))
@@ -41,7 +41,7 @@ def draw_dataset(folder: Path, counts: dict[str, int], seed: int = 0) -> None:
     (folder / "data.yaml").write_text("".join(lines) + f"names: [{', '.join(CLASSES)}]\n")
 
 
-def _draw_scene(random: np.random.Generator) -> tuple[np.ndarray, list[str]]:
+def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, list[str]]:
     width, height = (256, 192) if random.random() < 0.7 else (192, 256)
     patches = random.integers(30, 220, (4, 4, 3), np.uint8)
     image = cv2.resize(patches, (width, height), interpolation=cv2.INTER_CUBIC)

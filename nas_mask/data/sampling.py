@@ -16,12 +16,11 @@ from nas_mask.data.colour import colour_matrices
 from nas_mask.data.dataset import CROWD, Dataset, spans
 
 PLAN_STEPS = 16
-MIN_VISIBLE = 0.4
-MIN_BOX_SIDE = 2
-CROWD_POWER = 0.5
-MIN_CROP = 128
-CROP_PER_OBJECT = 2.5
-FIT = 0.8
+_MIN_VISIBLE = 0.4
+_MIN_BOX_SIDE = 2
+_CROWD_POWER = 0.3
+_MIN_CROP = 128
+_CROP_PER_OBJECT = 1.8
 
 
 class Plan(NamedTuple):
@@ -39,7 +38,7 @@ class Plan(NamedTuple):
 def crop_side(shapes: np.ndarray, size: int) -> int:
     """The smallest canvas that gives nearly every object some surroundings."""
     large = np.quantile(shapes.max(axis=1), 0.95)
-    return min(size, max(MIN_CROP, 32 * round(CROP_PER_OBJECT * large / 32)))
+    return min(size, max(_MIN_CROP, 32 * round(_CROP_PER_OBJECT * large / 32)))
 
 
 class Sampler:
@@ -65,7 +64,7 @@ class Sampler:
         self._centres, self._shapes = (boxes[:, 2:] + boxes[:, :2]) / 2, boxes[:, 2:] - boxes[:, :2]
         weights = np.bincount(self._labels)[self._labels] ** -settings.rare_classes
         # A crop in a crowd shows the neighbours too.
-        weights = weights * np.diff(self._starts)[self._owner] ** -CROWD_POWER
+        weights = weights * np.diff(self._starts)[self._owner] ** -_CROWD_POWER
         self._chances = np.cumsum(weights) / weights.sum()
         self.crop = min(cache.side, settings.crop_size or crop_side(self._shapes, cache.side))
         self._columns = settings.mosaic_tiles // 2
@@ -91,7 +90,7 @@ class Sampler:
         frames = np.broadcast_to(self._cell_frames(side), (*shape, 4))
         mixing = progress < settings.mosaic_until
         mosaic = random.random(canvases) < settings.mosaic * mixing
-        fits = (extents <= FIT * (frames[..., 2:] - frames[..., :2])).all(axis=-1)
+        fits = (extents <= frames[..., 2:] - frames[..., :2]).all(axis=-1)
         if cropping:
             mosaic &= fits[:, 0] | ~around_object[:, 0]
         pasted = random.random(canvases) < settings.cutmix * mixing
@@ -201,8 +200,8 @@ class Sampler:
         shapes = np.linalg.norm(maps * self._shapes[rows, None], axis=-1)
         boxes = _inside(np.concatenate([centres - shapes / 2, centres + shapes / 2], 1), window)
         hidden = _area(_inside(boxes, covers[canvas])) * ~own[shown][view]
-        visible = (_area(boxes) - hidden) >= MIN_VISIBLE * shapes.prod(axis=1)
-        visible &= (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= MIN_BOX_SIDE
+        visible = (_area(boxes) - hidden) >= _MIN_VISIBLE * shapes.prod(axis=1)
+        visible &= (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= _MIN_BOX_SIDE
         return np.column_stack([canvas, self._labels[rows], boxes])[visible]
 
     def _by_step(self, targets: np.ndarray, mixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

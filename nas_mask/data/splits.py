@@ -1,10 +1,12 @@
 """Gives a dataset the splits that training and searching need, without leaks between them."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 
 from nas_mask.base.errors import UserError
+from nas_mask.base.progress import log
 from nas_mask.data.dataset import COUNTED, Dataset, Problem, spans
 
 HELD_OUT_SHARE = 0.15
@@ -88,3 +90,19 @@ def _cut(
         held += inside[places.astype(int)].tolist()
     chosen = np.isin(member, held or [int(strata.argmax())])
     return images[~chosen], images[chosen]
+
+
+def announce(dataset: Dataset, train_on: str, score_on: str) -> None:
+    """Says, before training, what is used and what may surprise."""
+    for split in (train_on, score_on):
+        if split not in dataset.splits:
+            raise UserError(f"{dataset.root}: too few different photographs to make a split")
+    if not dataset.class_counts(dataset.splits[train_on]).any():
+        raise UserError(f"{dataset.root}: the images to train on have no boxes")
+    counts = [len(dataset.splits[split]) for split in (train_on, score_on)]
+    log.info("Training on %d images, scoring on %d (%s).", *counts, score_on)
+    for kind, count in Counter(problem.kind for problem in dataset.problems).items():
+        log.warning("Data: %s (%d); `nas-mask data` lists the files.", kind, count)
+    for split in dict.fromkeys([score_on, final_split(dataset)] if train_on == "fit" else [score_on]):
+        for warning in scarce_classes(dataset, split):
+            log.warning("Data: %s.", warning)

@@ -137,7 +137,8 @@ class Architecture(Value):
         if not self.widths or not self.neck_widths:
             raise ValueError("widths and neck_widths need at least one number each")
         for name in ("block", "depths"):
-            if not self.timm and len(getattr(self, name)) not in (1, len(self.widths)):
+            given = getattr(self, name)
+            if not self.timm and len(set(given)) != 1 and len(given) != len(self.widths):
                 raise ValueError(f"{name}: give one, or one for each of {len(self.widths)} widths")
         if not self.timm and self.heads > len(self.widths) + 1 or self.strides[0] < 2:
             raise ValueError(f"heads: {self.heads} need more stages than {len(self.widths)}")

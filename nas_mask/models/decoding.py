@@ -29,6 +29,7 @@ class HeadKind(NamedTuple):
     anchored: bool  # three anchors a cell, and an objectness logit after the box
     # Raw values -> the centre's shift in cells, and the size as a multiple of the prior's.
     unpack: Callable[[Any, Array, Array], tuple[Array, Array]]
+    formula: str  # the same in words, for those who decode an export themselves
 
     @property
     def priors_per_cell(self) -> int:
@@ -40,9 +41,9 @@ class HeadKind(NamedTuple):
 
 
 HEADS = {
-    "anchor_free": HeadKind(False, _anchor_free),
-    "yolov4": HeadKind(True, _yolov4),
-    "yolov5": HeadKind(True, _yolov5),
+    "anchor_free": HeadKind(False, _anchor_free, "shift = (tx, ty) and factor = exp(tw, th)."),
+    "yolov4": HeadKind(True, _yolov4, "shift = sigmoid(tx, ty) - 0.5 and factor = exp(tw, th)."),
+    "yolov5": HeadKind(True, _yolov5, "shift = 2 sigmoid(tx, ty) - 1 and factor = (2 sigmoid(tw, th))^2."),
 }
 
 

@@ -1,6 +1,7 @@
 """From one image's raw predictions to its detections, through the one NMS."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -54,3 +55,11 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> np.nd
         own = np.flatnonzero(labels == label)
         kept.append(own[cv2.dnn.NMSBoxes(rectangles[own], scores[own], 0, NMS_IOU)])
     return np.sort(np.concatenate(kept))[:MAX_DETECTIONS]
+
+
+def as_records(found: Detections, classes: Sequence[str], **source: object) -> list[dict[str, Any]]:
+    """For JSON: the class by name, the box as x, y, width, height."""
+    return [
+        {**source, "category": classes[label], "bbox": [x, y, right - x, bottom - y], "score": score}
+        for (x, y, right, bottom), score, label in zip(*(part.tolist() for part in found), strict=True)
+    ]

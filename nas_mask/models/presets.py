@@ -52,7 +52,13 @@ _YOLOV4: dict[str, Any] = {
 }
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "nano": {"after_spp": "k1 48"},
+    "nano": {
+        "widths": [48, 64, 96],
+        "after_spp": "k1 48",
+        "heads": 4,
+        "neck_widths": [48, 48, 32, 16],
+        "head_conv": "standard",
+    },
     "yolov4-tiny": _YOLOV4_TINY,
     "yolov4": _YOLOV4,
     "smd-yolo": {

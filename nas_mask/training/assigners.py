@@ -104,9 +104,8 @@ class TaskAligned(Assigner):
 
     TOP = 8
     REACH = 4
-    SCORE_POWER, IOU_POWER = 0.5, 6.0
+    SCORE_POWER, IOU_POWER = 0.5, 3.0
     MIN_CELLS = 2.0
-    PEAK_POWER = 1.0
 
     def forward(self, raw: Tensor, targets: Targets) -> Matches:
         prior, usable = (part.flatten(1) for part in self.near(targets, self.REACH))
@@ -124,7 +123,7 @@ class TaskAligned(Assigner):
         prior, overlap = prior.gather(1, best), overlap.gather(1, best)
         won = self.unrivalled(raw, targets, prior, overlap)
         alignment, overlap = alignment * won, overlap * won
-        peak = overlap.amax(1, keepdim=True) ** self.PEAK_POWER
+        peak = overlap.amax(1, keepdim=True)
         aim = alignment / (alignment.amax(1, keepdim=True) + 1e-30) * peak
         return Matches(prior, aim, aim)
 

@@ -19,11 +19,13 @@ def resolve_device(wanted: str) -> str:
     return wanted if wanted != "auto" else "cuda" if has_gpu else "cpu"
 
 
-def has_fast_bfloat16(device: torch.device) -> bool:
+def fast_precision(device: torch.device) -> torch.dtype:
     """Emulated bfloat16 is slower than float32, so ask for the instructions themselves."""
     if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return bool(torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available())
+        native = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported() and torch.backends.mkldnn.is_available()
+    return torch.bfloat16 if native else torch.float32
 
 
 def keep_freed_memory() -> None:

@@ -10,14 +10,14 @@ from torch import Tensor
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.network import Network
 from nas_mask.training.batches import Batch
-from nas_mask.training.hardware import has_fast_bfloat16
+from nas_mask.training.hardware import fast_precision
 from nas_mask.training.loss import DetectionLoss
 from nas_mask.training.optimizers import Optimizers
 from nas_mask.training.recipe import Recipe
 
 _MAX_GRADIENT_NORM = 10.0
 # The average reaches back over about this share of the steps so far.
-AVERAGE_SPAN = 0.1
+_AVERAGE_SPAN = 0.1
 _AVERAGE_EVERY = 4
 
 
@@ -26,8 +26,8 @@ class Learner:
         self.network = model.network.to(device).to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.optimizers = Optimizers(self.network, recipe, may_freeze)
         self._signature, self._recipe, self._device = model.signature, recipe, device
-        self._mixed = has_fast_bfloat16(device)
-        self._precision = torch.bfloat16 if self._mixed else torch.float32
+        self._precision = fast_precision(device)
+        self._mixed = self._precision != torch.float32
         self._losses: dict[int, DetectionLoss] = {}
         self._parameters = list(self.network.parameters())
         self.averaged = copy.deepcopy(self.network).eval().requires_grad_(False)
@@ -53,7 +53,7 @@ class Learner:
     @torch.no_grad()
     def update_average(self, steps_done: int, last: bool = False) -> None:
         if steps_done % _AVERAGE_EVERY == 0 or last:
-            span = AVERAGE_SPAN * steps_done / _AVERAGE_EVERY if self._recipe.average else 0
+            span = _AVERAGE_SPAN * steps_done / _AVERAGE_EVERY if self._recipe.average else 0
             torch._foreach_lerp_(self._average, self._live, 1 / (1 + span))
 
     def state_dict(self) -> dict[str, Any]:

@@ -10,8 +10,7 @@ from nas_mask.training.assigners import ASSIGNERS, Matches, Targets
 from nas_mask.training.overlap import box_loss
 from nas_mask.training.recipe import Recipe
 
-BOX_GAIN = 5.0
-L1_GAIN = 0.0
+_BOX_GAIN = 5.0
 _FOCAL_ALPHA, _FOCAL_GAMMA = 0.25, 2
 
 
@@ -31,14 +30,16 @@ class DetectionLoss(nn.Module):
         values, corners = self.assigner.predicted(raw, targets, matches.prior)
         wanted = targets.corners.T[..., None]
         errors = box_loss(corners, wanted, self._recipe.box_loss)
-        if L1_GAIN:
-            errors = errors + L1_GAIN * ((corners - wanted).abs() / (wanted[2:] - wanted[:2]).mean(0).sqrt()).mean(0)
+        if self._recipe.edge_loss:
+            # IoU alone barely minds a pixel's error on a large box.
+            scale = (wanted[2:] - wanted[:2]).mean(0).sqrt()
+            errors = errors + self._recipe.edge_loss * (corners - wanted).abs().mean(0) / scale
         if self.assigner.head.anchored:
             scores = self._objectness_loss(raw, targets, matches)
             scores = scores + self._class_loss(values[..., 5:], targets, matches)
         else:
             scores = self._quality_loss(raw[..., 4:], targets, matches)
-        boxes = BOX_GAIN * (errors * matches.weight).sum()
+        boxes = _BOX_GAIN * (errors * matches.weight).sum()
         return torch.stack([boxes, scores]) / matches.weight.sum().clamp(min=1)
 
     def _quality_loss(self, logits: Tensor, targets: Targets, matches: Matches) -> Tensor:

@@ -8,18 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from nas_mask.models.network import Network
+from nas_mask.training.hardware import fast_precision
 from nas_mask.training.recipe import OPTIMIZERS, Recipe
 
 _HOLD_SHARE = 0.5
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-PASSES = (3,)
-LOW = True
-KELLER = False
-ADAM_FACTOR = 1.0
-BETA2 = 0.99
+_ITERATIONS = 3  # more would amplify bfloat16's rounding, and gain nothing measurable
+_BETA2 = 0.99
 
 
-def orthogonalise(matrices: list[Tensor], _NS_STEPS: int) -> list[Tensor]:
+def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
     """Pushes singular values towards 1, for matrices with one number of rows.
 
     The Newton-Schulz iteration runs on the small Gram matrices, all in one batch, and touches each
@@ -31,7 +29,7 @@ def orthogonalise(matrices: list[Tensor], _NS_STEPS: int) -> list[Tensor]:
     identity = torch.eye(gram.shape[1], device=gram.device, dtype=gram.dtype)
     a, b, c = _NEWTON_SCHULZ
     product = None
-    for remaining in reversed(range(_NS_STEPS)):
+    for remaining in reversed(range(_ITERATIONS)):
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c).add_(identity, alpha=a)
         product = factor * scale.rsqrt() if product is None else factor @ product
         if remaining:
@@ -49,8 +47,9 @@ def _as_matrix(kernel: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Orthogonalised momentum (Jordan et al. 2024). torch's own refuses convolution kernels."""
 
-    def __init__(self, groups: list[dict[str, Any]], momentum: float) -> None:
+    def __init__(self, groups: list[dict[str, Any]], momentum: float, precision: torch.dtype) -> None:
         super().__init__(groups, {"momentum": momentum})
+        self._precision = precision
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -69,12 +68,10 @@ class Muon(torch.optim.Optimizer):
                 matrix = _as_matrix(kernel)
                 updates[len(matrix)].append((matrix, _as_matrix(kernel.grad), group["lr"]))
         for members in updates.values():
-            directions = [gradient.bfloat16() if LOW else gradient for _, gradient, _ in members]
-            for count in PASSES:
-                directions = orthogonalise(directions, count)
+            directions = orthogonalise([gradient.to(self._precision) for _, gradient, _ in members])
             for (matrix, _, rate), direction in zip(members, directions, strict=True):
                 # This scale gives the update the size that AdamW's would have.
-                matrix.addcmul_(direction, rate, value=-5 if KELLER else -0.2 * math.sqrt(matrix.shape[1]))
+                matrix.addcmul_(direction, rate, value=-0.2 * math.sqrt(matrix.shape[1]))
 
 
 def rate_factor(recipe: Recipe, progress: float) -> float:
@@ -100,7 +97,6 @@ class Optimizers:
         decay = default_decay if recipe.weight_decay is None else recipe.weight_decay
         device = next(network.parameters()).device
         self._rates = {part: torch.zeros((), device=device) for part in ("backbone", "rest")}
-        self._adam_rates = {part: torch.zeros((), device=device) for part in ("backbone", "rest")}
         members = defaultdict(list)
         for name, parameter in network.named_parameters():
             part = "backbone" if self._freeze_until and name.startswith("backbone.") else "rest"
@@ -108,11 +104,11 @@ class Optimizers:
             members[for_muon, part, parameter.ndim > 1].append(parameter)
         groups: dict[bool, list[dict[str, Any]]] = defaultdict(list)
         for (for_muon, part, decays), parameters in members.items():
-            group = {"params": parameters, "lr": (self._rates if for_muon else self._adam_rates)[part], "weight_decay": decay * decays}
+            group = {"params": parameters, "lr": self._rates[part], "weight_decay": decay * decays}
             groups[for_muon].append(group)
         self.optimizers = [_plain_optimizer(recipe, groups[False], device)]
         if groups[True]:
-            self.optimizers.append(Muon(groups[True], recipe.momentum))
+            self.optimizers.append(Muon(groups[True], recipe.momentum, fast_precision(device)))
 
     def set_progress(self, progress: float) -> None:
         rate = self._peak * rate_factor(self._recipe, progress)
@@ -120,7 +116,6 @@ class Optimizers:
         if self._freeze_until and not frozen:
             rate *= self._recipe.unfrozen_lr
         self._rates["rest"].fill_(rate)
-        self._adam_rates["rest"].fill_(rate * ADAM_FACTOR)
         if self._freeze_until:
             self._rates["backbone"].fill_(0 if frozen else rate)
 
@@ -150,4 +145,4 @@ def _plain_optimizer(
         momentum = recipe.momentum
         return torch.optim.SGD(groups, momentum=momentum, nesterov=momentum > 0, fused=True)
     kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
-    return kind(groups, betas=(recipe.momentum, BETA2), fused=True, capturable=device.type == "cuda")
+    return kind(groups, betas=(recipe.momentum, _BETA2), fused=True, capturable=device.type == "cuda")

@@ -1,5 +1,6 @@
 """How a network is trained, as a frozen value."""
 
+import math
 from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -9,8 +10,11 @@ from nas_mask.data.augmentation import Augmentation
 
 BOX_LOSSES = ("ciou", "diou", "eiou", "giou")
 # The learning rate and weight decay that suit each optimiser.
-OPTIMIZERS = {"muon": (0.01, 0.05), "adamw": (0.004, 0.05), "adam": (0.002, 0.0), "sgd": (0.02, 5e-4)}
+OPTIMIZERS = {"muon": (0.015, 0.08), "adamw": (0.004, 0.05), "adam": (0.002, 0.0), "sgd": (0.02, 5e-4)}
 SCHEDULES = ("hold", "linear", "cosine", "steps")
+
+
+_LEAST_STEPS, _LEAST_EPOCHS = 4000, 30
 
 
 class Recipe(Augmentation):
@@ -26,5 +30,11 @@ class Recipe(Augmentation):
     unfrozen_lr: Annotated[float, Field(gt=0, le=1)] = 1.0  # factor on the rate after that
     average: bool = True
     box_loss: Annotated[str, one_of("box loss", BOX_LOSSES)] = "diou"
+    edge_loss: Annotated[float, Field(ge=0, le=10)] = 0.5  # weight of an L1 term on the edges
     score_loss: Annotated[str, one_of("score loss", ("bce", "focal"))] = "bce"
     label_smoothing: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+
+    def steps_for(self, images: int, epochs: float | None = None, ranks: int = 1) -> int:
+        """The steps in `epochs`, or in a full training if no number is given."""
+        steps = math.ceil((epochs or _LEAST_EPOCHS) * images / (self.batch * ranks))
+        return steps if epochs else max(_LEAST_STEPS, steps)

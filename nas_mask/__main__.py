@@ -1,0 +1,3 @@
+from nas_mask.cli.main import main
+
+main()

@@ -1,0 +1,44 @@
+"""One function per command: `from nas_mask import api`, then `api.search(...)`.
+
+Each is imported when it is first used, so that quick commands never wait for torch.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nas_mask.api.checking import ablate, compare, report
+    from nas_mask.api.inspecting import data, info
+    from nas_mask.api.searching import finalize, front, search, status, submit, worker
+    from nas_mask.api.shipping import bench, evaluate, export
+    from nas_mask.api.training import train
+    from nas_mask.api.using import monitor, predict
+    from nas_mask.base.errors import UserError
+    from nas_mask.base.plugins import use_plugin
+    from nas_mask.data.images import load_image
+    from nas_mask.deploy.detector import Detector
+
+_HOMES = {
+    "api.checking": ("ablate", "compare", "report"),
+    "api.inspecting": ("data", "info"),
+    "api.searching": ("finalize", "front", "search", "status", "submit", "worker"),
+    "api.shipping": ("bench", "evaluate", "export"),
+    "api.training": ("train",),
+    "api.using": ("monitor", "predict"),
+    "base.errors": ("UserError",),
+    "base.plugins": ("use_plugin",),
+    "data.images": ("load_image",),
+    "deploy.detector": ("Detector",),
+}
+__all__ = [
+    "Detector", "UserError", "ablate", "bench", "compare", "data", "evaluate", "export", "finalize",
+    "front", "info", "load_image", "monitor", "predict", "report", "search", "status", "submit",
+    "train", "use_plugin", "worker",
+]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"nas_mask.{home}"), name)
+    raise AttributeError(f"module 'nas_mask.api' has no attribute '{name}'")

@@ -1,0 +1,48 @@
+"""The entry point: turns errors and signals into messages and exit statuses."""
+
+import atexit
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import Annotated, NoReturn
+
+import typer
+
+from nas_mask import __version__
+from nas_mask.base.errors import Interrupted, UserError
+from nas_mask.cli import model_commands, search_commands  # noqa: F401  (they add the commands)
+from nas_mask.cli.options import app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"nas-mask {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True)] = False,
+) -> None:
+    """Finds the best small object detector for your data and device."""
+
+
+def main() -> NoReturn:
+    status = 0
+    try:
+        app(prog_name="nas-mask")
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else 1
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        status = 2
+    except Interrupted as stop:
+        print(f"Stopped. {stop} Run the same command again to resume.", file=sys.stderr)
+        status = 128 + (stop.signal or signal.SIGINT)
+    # Unloading torch takes a second that a time limit would have to pay for.
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)

@@ -1,0 +1,166 @@
+"""Commands about one dataset or one model."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nas_mask import api
+from nas_mask.cli import options as o
+from nas_mask.cli.options import app
+from nas_mask.cli.running import STARTED, screen, tables
+
+
+@app.command()
+def data(
+    data: o.Data,
+    size: o.Size = 320,
+    sheet: Annotated[Path | None, Option(help="Write a contact sheet to this .jpg or .png file.")] = None,
+    labels: o.Labels = None,
+    cache_dir: o.CacheDir = None,
+    json: o.Json = False,
+) -> None:
+    """Show what was read: counts, problems, box sizes and anchors."""
+    with screen(json, cache_dir) as shown:
+        result = api.data(data, size=size or 320, labels=labels, sheet=sheet)
+        hint = [] if sheet else [shlex.join(["nas-mask", "data", data, "--sheet", "sheet.jpg"])]
+        shown.show(result, tables().data, *hint, shlex.join(["nas-mask", "search", data, "--out", "runs/a"]))
+
+
+@app.command()
+def info(
+    arch: o.Arch, classes: o.Classes = 3, size: o.Size = None, plugin: o.Plugins = None, json: o.Json = False
+) -> None:
+    """Show a network's layers, parameters and MACs."""
+    with screen(json, plugins=plugin) as shown:
+        shown.show(api.info(arch, classes=classes, size=size), tables().info)
+
+
+@app.command()
+def train(
+    arch: o.Arch,
+    data: o.Data,
+    out: o.Out,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    time: o.Time = None,
+    size: o.Size = None,
+    seed: int = 0,
+    recipe: Annotated[str, Option(help="default, paper, or a YAML file.")] = "default",
+    init: Annotated[Path | None, Option(help="Start from this checkpoint; its classes may differ.")] = None,
+    devices: Annotated[int, Option(help="GPUs, or CPU ranks, on each node.")] = 1,
+    nodes: Annotated[int, Option(help="Nodes, each of which runs this same command.")] = 1,
+    device: o.Device = "auto",
+    labels: o.Labels = None,
+    wandb: o.Wandb = None,
+    cache_dir: o.CacheDir = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Train one model, as OUT/model.ckpt. The same command resumes."""
+    with screen(json, cache_dir, plugin) as shown:
+        result = api.train(
+            arch, data, out, epochs=epochs, steps=steps, time=time, size=size, seed=seed,
+            recipe=recipe, init=init, devices=devices, nodes=nodes, device=device, labels=labels,
+            wandb=wandb, watch=shown.watch, started=STARTED,
+        )  # fmt: skip
+        shown.show(result, tables().trained, shlex.join(["nas-mask", "export", result.checkpoint, "--out", "shipped"]))
+
+
+@app.command("eval")
+def evaluate(
+    model: o.Model,
+    data: o.Data,
+    split: Annotated[str, Option(help="train, val, test or all.")] = "val",
+    predictions: Annotated[Path | None, Option(help="Write the scored detections to this JSON file.")] = None,
+    labels: o.Labels = None,
+    cache_dir: o.CacheDir = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Score a checkpoint or an export on a dataset."""
+    with screen(json, cache_dir, plugin) as shown:
+        result = api.evaluate(model, data, split=split, predictions=predictions, labels=labels)
+        shown.show(result, tables().accuracy)
+
+
+@app.command()
+def export(
+    source: Annotated[Path, Argument(metavar="RUN|MODEL", help="A search's folder, or a checkpoint.")],
+    out: o.Out,
+    formats: Annotated[str, Option("--format", help="Any of onnx, onnx-int8, ncnn and ncnn-fp16, between commas.")] = "onnx",
+    trial: Annotated[int | None, Option(help="A trial's number. Default: the front's knee.")] = None,
+    max_latency: o.MaxLatency = None,
+    target: o.Target = None,
+    data: Annotated[str | None, Option(help="The dataset to verify on. Default: the one it was trained on.")] = None,
+    labels: o.Labels = None,
+    cache_dir: o.CacheDir = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Export a model, and verify each file in its runtime."""
+    with screen(json, cache_dir, plugin) as shown:
+        results = api.export(
+            source, out, formats=formats, trial=trial, max_latency=max_latency, target=target,
+            data=data, labels=labels,
+        )  # fmt: skip
+        path = next(iter(results.values())).path
+        shown.show(results, tables().exports, shlex.join(["nas-mask", "predict", path, "PHOTO.jpg", "--out", "seen"]))
+
+
+@app.command()
+def bench(
+    source: Annotated[str, Argument(metavar="MODEL|ARCH|RUN")],
+    target: o.Target = None,
+    size: o.Size = None,
+    classes: o.Classes = 3,
+    data: Annotated[str | None, Option(help="Take the images for end-to-end time from this dataset.")] = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Measure latency. For a run, time its candidates here and store that front."""
+    with screen(json, plugins=plugin) as shown:
+        shown.show(api.bench(source, target=target, size=size, classes=classes, data=data), tables().speed)
+
+
+@app.command()
+def predict(
+    model: o.Model,
+    source: o.Source,
+    out: o.Out,
+    threshold: o.Threshold = None,
+    heatmap: Annotated[bool, Option("--heatmap", help="Also write confidence heat maps.")] = False,
+    max_frames: Annotated[int | None, Option(help="Stop after this many images or frames.")] = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Detect in images or video; write drawn copies and JSON."""
+    with screen(json, plugins=plugin) as shown:
+        result = api.predict(
+            model, source, out, threshold=threshold, heatmap=heatmap, max_frames=max_frames, watch=shown.watch
+        )
+        shown.show(result, lambda r: [f"{r.detections:,} detections in {r.frames:,} images: {r.file}"])
+
+
+@app.command()
+def monitor(
+    model: o.Model,
+    source: o.Source,
+    compliant: Annotated[str | None, Option(help="The classes that count as properly masked, between commas.")] = None,
+    ignore: Annotated[str | None, Option(help="Classes that are no faces, such as a mask's own area.")] = None,
+    min_share: Annotated[float, Option(help="The alarm starts below this share of compliant faces.")] = 0.8,
+    window: Annotated[int, Option(help="Frames to smooth over; 1 is the paper's system.")] = 15,
+    threshold: o.Threshold = None,
+    max_frames: Annotated[int | None, Option(help="Stop after this many frames.")] = None,
+    plugin: o.Plugins = None,
+    json: Annotated[bool, Option("--json", help="Print one document at the end, not a line per event.")] = False,
+) -> None:
+    """Watch the share of masked faces; print alarm and gate events as JSON lines."""
+    with screen(json, plugins=plugin) as shown:
+        result = api.monitor(
+            model, source, compliant=compliant or (), ignore=ignore or (), min_share=min_share,
+            window=window, threshold=threshold, max_frames=max_frames,
+            on_event=None if json else lambda event: print(event.model_dump_json(), flush=True),
+        )  # fmt: skip
+        shown.show(result, lambda _: [])

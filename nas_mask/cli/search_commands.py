@@ -1,0 +1,223 @@
+"""Commands about a search."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+from nas_mask import api
+from nas_mask.cli import options as o
+from nas_mask.cli.options import app
+from nas_mask.cli.running import STARTED, screen, tables
+
+
+def _on(run: Path, command: str, *more: str) -> str:
+    return shlex.join(["nas-mask", command, str(run), *more])
+
+
+@app.command()
+def search(
+    data: o.Data,
+    out: o.Out,
+    time: Annotated[str | None, Option(help="A limit on this command. Default: 30m, unless --trials is given.")] = None,
+    trials: Annotated[int | None, Option(help="The run's total of trained candidates.")] = None,
+    trial_steps: Annotated[int | None, Option(help="Each trial's length. Default: from the first --time.")] = None,
+    space: Annotated[str | None, Option(help="default, papers, pretrained, or a YAML file.")] = None,
+    objectives: Annotated[str | None, Option(help="Of map, map50, latency, params and macs. Default: map,latency,params.")] = None,
+    target: o.Target = None,
+    max_latency: Annotated[float | None, Option(metavar="MS", help="Train no slower candidate.")] = None,
+    max_params: Annotated[str | None, Option(metavar="N", help="Train no larger candidate, such as 500k.")] = None,
+    workers: o.Workers = None,
+    gpus_per_trial: Annotated[int | None, Option(help="Run each trial under DDP on this many GPUs, or CPU ranks.")] = None,
+    strategy: Annotated[str | None, Option(help="tpe (the default) or random.")] = None,
+    seed: int | None = None,
+    storage: o.Storage = None,
+    wandb: o.Wandb = None,
+    init_only: Annotated[bool, Option("--init-only", help="Set the run up for workers, and train nothing.")] = False,
+    device: o.Device = "auto",
+    labels: o.Labels = None,
+    cache_dir: o.CacheDir = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Search for the best detectors. The same command resumes."""
+    with screen(json, cache_dir, plugin) as shown:
+        best = api.search(
+            data, out, time=time, trials=trials, trial_steps=trial_steps, space=space,
+            objectives=objectives, target=target, max_latency=max_latency, max_params=max_params,
+            workers=workers, gpus_per_trial=gpus_per_trial, strategy=strategy, seed=seed,
+            labels=labels, storage=storage, wandb=wandb, init_only=init_only, device=device,
+            watch=shown.watch, started=STARTED,
+        )  # fmt: skip
+        if init_only:
+            shown.show(best, lambda _: [f"{out} is ready."], _on(out, "submit", "--workers", "4"), _on(out, "worker"))
+            return
+        steps = [_on(out, "finalize"), _on(out, "compare"), _on(out, "export", "--out", "shipped")]
+        shown.show(
+            best,
+            lambda found: [*tables().front(found), f"Report: {out / 'report.html'}"],
+            *(steps if best else ["the same command again, to give it more time", _on(out, "status")]),
+        )
+
+
+@app.command()
+def worker(
+    run: o.Run,
+    time: o.Time = None,
+    workers: o.Workers = None,
+    data: o.MovedData = None,
+    storage: o.Storage = None,
+    device: o.Device = "auto",
+    cache_dir: o.CacheDir = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Join a run from any node that sees its folder."""
+    with screen(json, cache_dir, plugin) as shown:
+        result = api.worker(
+            run, time=time, workers=workers, data=data, storage=storage, device=device,
+            watch=shown.watch, started=STARTED,
+        )  # fmt: skip
+        shown.show(result, tables().status)
+
+
+@app.command()
+def submit(
+    run: o.Run,
+    workers: Annotated[int, Option(help="Jobs in the array.")] = 1,
+    gpus: Annotated[int, Option(help="GPUs for each job; 0 for CPU nodes.")] = 1,
+    cpus: Annotated[int | None, Option(help="Cores for each job. Default: 6 a GPU.")] = None,
+    memory_gb: Annotated[int | None, Option(help="Memory for each job.")] = None,
+    time: Annotated[str, Option(help="Each job's time limit; it requeues at the limit.")] = "4h",
+    partition: str | None = None,
+    account: str | None = None,
+    storage: o.Storage = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the job without sending it.")] = False,
+    cache_dir: o.CacheDir = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Start workers as a Slurm array."""
+    with screen(json, cache_dir, plugin) as shown:
+        result = api.submit(
+            run, workers=workers, gpus=gpus, cpus=cpus, memory_gb=memory_gb, time=time,
+            partition=partition, account=account, storage=storage, dry_run=dry_run,
+        )  # fmt: skip
+        shown.show(result, tables().submission, *([] if dry_run else [_on(run, "status")]))
+
+
+@app.command()
+def status(run: o.Run, json: o.Json = False) -> None:
+    """Show progress, workers, and failures with their causes."""
+    with screen(json) as shown:
+        shown.show(api.status(run), tables().status)
+
+
+@app.command()
+def front(
+    run: o.Run,
+    target: o.Target = None,
+    csv: Annotated[Path | None, Option(help="Also write it to this CSV file.")] = None,
+    plot: Annotated[Path | None, Option(help="Also draw it to this .png, .svg or .pdf file.")] = None,
+    json: o.Json = False,
+) -> None:
+    """Show the Pareto front."""
+    with screen(json) as shown:
+        shown.show(api.front(run, target=target, csv=csv, plot=plot), tables().front)
+
+
+@app.command()
+def finalize(
+    run: o.Run,
+    trial: o.Trials = None,
+    max_latency: o.MaxLatency = None,
+    target: o.Target = None,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    time: Annotated[str | None, Option(help="The length of each training, such as 10m.")] = None,
+    devices: Annotated[int | None, Option(help="Run each training under DDP on this many GPUs.")] = None,
+    workers: o.Workers = None,
+    data: o.MovedData = None,
+    device: o.Device = "auto",
+    cache_dir: o.CacheDir = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Train winners in full, on all of train. Default: the front's knee."""
+    with screen(json, cache_dir, plugin) as shown:
+        trained = api.finalize(
+            run, trial=trial or (), max_latency=max_latency, target=target, epochs=epochs,
+            steps=steps, time=time, devices=devices, workers=workers, data=data, device=device,
+            watch=shown.watch,
+        )  # fmt: skip
+        shipping = _on(run, "export", "--trial", str(trained[0].trial), "--out", "shipped")
+        shown.show(trained, tables().front, _on(run, "compare"), shipping)
+
+
+@app.command()
+def report(run: o.Run, target: o.Target = None, plugin: o.Plugins = None, json: o.Json = False) -> None:
+    """Write RUN/report.html, also while the search runs."""
+    with screen(json, plugins=plugin) as shown:
+        shown.show({"path": str(api.report(run, target=target))}, lambda result: [result["path"]])
+
+
+@app.command()
+def compare(
+    run: o.Run,
+    trial: o.Trials = None,
+    max_latency: o.MaxLatency = None,
+    references: Annotated[str, Option(help="Presets, between commas.")] = "smd-yolo,db-yolo",
+    seeds: o.Seeds = 3,
+    rates: Annotated[int, Option(help="Learning rates to try for each reference, 1 to 5.")] = 3,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    time: o.Time = None,
+    recipe: Annotated[str, Option(help="same, or paper for the references' own size and recipe.")] = "same",
+    require: Annotated[str | None, Option(help="Exit with 1 unless a winner 'dominates', or is 'not-dominated' by, every reference.")] = None,
+    target: o.Target = None,
+    workers: o.Workers = None,
+    data: o.MovedData = None,
+    device: o.Device = "auto",
+    cache_dir: o.CacheDir = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Retrain winners beside SMD-YOLO and DB-YOLO, and give verdicts."""
+    with screen(json, cache_dir, plugin) as shown:
+        result = api.compare(
+            run, trial=trial or (), max_latency=max_latency, references=references, seeds=seeds,
+            rates=rates, epochs=epochs, steps=steps, time=time, recipe=recipe, require=require,
+            target=target, workers=workers, data=data, device=device, watch=shown.watch,
+            started=STARTED,
+        )  # fmt: skip
+        shown.show(result, tables().comparison, _on(run, "export", "--out", "shipped"))
+    if result.passed is False:
+        raise Exit(1)
+
+
+@app.command()
+def ablate(
+    arch: o.Arch,
+    data: o.Data,
+    out: Annotated[Path | None, Option(help="The folder to write to. Default: runs/ablate-ARCH.")] = None,
+    seeds: o.Seeds = 1,
+    epochs: o.Epochs = None,
+    steps: o.Steps = None,
+    time: o.Time = None,
+    size: o.Size = None,
+    target: o.Target = None,
+    workers: o.Workers = None,
+    device: o.Device = "auto",
+    labels: o.Labels = None,
+    cache_dir: o.CacheDir = None,
+    json: o.Json = False,
+) -> None:
+    """Repeat the ablation of smd-yolo, cbam-yolo or db-yolo on your data."""
+    with screen(json, cache_dir) as shown:
+        result = api.ablate(
+            arch, data, out, seeds=seeds, epochs=epochs, steps=steps, time=time, size=size,
+            target=target, workers=workers, device=device, labels=labels, watch=shown.watch,
+            started=STARTED,
+        )  # fmt: skip
+        shown.show(result, tables().models)

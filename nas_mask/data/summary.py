@@ -1,0 +1,84 @@
+"""A dataset in figures."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from nas_mask.base.errors import UserError
+from nas_mask.base.values import Value
+from nas_mask.data.anchors import fit_anchors, mean_iou
+from nas_mask.data.dataset import Dataset
+from nas_mask.data.duplicates import copy_groups
+from nas_mask.data.source import DataSource
+from nas_mask.data.splits import make_splits, scarce_classes
+
+_PERCENTILES = (5, 25, 50, 75, 95)
+
+
+class SplitSummary(Value):
+    images: int
+    boxes: dict[str, int]
+
+
+class ProblemSummary(Value):
+    file: str
+    kind: str
+    problem: str
+
+
+class DataSummary(Value):
+    root: str
+    format: str
+    classes: tuple[str, ...]
+    splits: dict[str, SplitSummary]  # as on disk, duplicates still in
+    used: dict[str, SplitSummary]  # as `train` and `search` make them
+    problems: list[ProblemSummary]
+    size: int
+    box_sizes: dict[int, float]  # percentile -> the longer side, in pixels at input `size`
+    anchors: list[tuple[float, float]]
+    anchor_iou: float
+    sheet: str | None = None
+
+
+def summarise(source: DataSource, dataset: Dataset, size: int) -> DataSummary:
+    groups = copy_groups(dataset)
+    problems = [problem._asdict() for problem in dataset.problems]
+    used = {}
+    with suppress(UserError):  # too small to split, but still worth describing
+        all_groups = copy_groups(dataset, source.video_pattern) if source.video_pattern else groups
+        prepared = make_splits(dataset, all_groups, source.split_seed)
+        problems, used = [problem._asdict() for problem in prepared.problems], _count(prepared)
+        for split in sorted({"selection", "val", "test"} & set(prepared.splits)):
+            kind = "scarce class"
+            problems += [{"file": ".", "kind": kind, "problem": w} for w in scarce_classes(prepared, split)]
+    named = {problem["file"] for problem in problems if problem["kind"] == "duplicate"}
+    for image in np.flatnonzero(groups != np.arange(len(groups))):
+        if not {file := dataset.files[image], first := dataset.files[groups[image]]} & named:
+            problems.append({"file": file, "kind": "duplicate", "problem": f"duplicate: of {first}"})
+    shapes = dataset.box_shapes(np.arange(len(dataset.files)), size)
+    if not len(shapes):
+        raise UserError(f"{dataset.root}: has no usable box")
+    anchors = fit_anchors(shapes, 9, "kmeans++")
+    sides = np.percentile(shapes.max(axis=1), _PERCENTILES).round(1)
+    return DataSummary(
+        root=str(dataset.root),
+        format=dataset.format,
+        classes=dataset.classes,
+        splits=_count(dataset),
+        used=used,
+        problems=problems,
+        size=size,
+        box_sizes=dict(zip(_PERCENTILES, sides, strict=True)),
+        anchors=anchors.astype(float).round(1).tolist(),
+        anchor_iou=mean_iou(shapes, anchors),
+    )
+
+
+def _count(dataset: Dataset) -> dict[str, SplitSummary]:
+    return {
+        name: SplitSummary(
+            images=len(images),
+            boxes=dict(zip(dataset.classes, dataset.class_counts(images).tolist(), strict=True)),
+        )
+        for name, images in dataset.splits.items()
+    }

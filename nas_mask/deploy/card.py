@@ -1,0 +1,65 @@
+"""What travels with an export: its description, a model card and a standalone example."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Template
+
+from nas_mask.base.files import write_text
+from nas_mask.data.letterbox import GREY, PIXEL_SCALE
+from nas_mask.metrics.cost import count_macs, count_params
+from nas_mask.metrics.scores import Accuracy
+from nas_mask.models.checkpoint import Model
+from nas_mask.models.decoding import HEADS
+from nas_mask.models.detections import NMS_IOU
+from nas_mask.models.signature import Signature
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def describe(signature: Signature) -> dict[str, Any]:
+    head = HEADS[signature.head]
+    values = ["tx", "ty", "tw", "th", *["objectness"] * head.anchored, "a logit per class"]
+    return signature.to_json() | {
+        "mean": GREY,
+        "scale": PIXEL_SCALE,
+        "nms_iou": NMS_IOU,
+        "preprocessing": (
+            "Resize the RGB image so that its longer side is `size`. Take (pixel - mean) * scale. "
+            "Put it in the top left of a zero tensor of 1 x 3 x size x size."
+        ),
+        "decoding": (
+            f"One output per stride, fine to coarse. Each cell has {head.priors_per_cell} of `priors`, "
+            f"and per prior the channels {', '.join(values)}. {head.formula} The centre is "
+            "(cell + 0.5 + shift) * stride and the size is prior * factor. A score is the sigmoid "
+            f"of a class's logit{', times that of objectness' * head.anchored}. "
+            "Keep scores of at least `threshold`, then apply NMS within each class at `nms_iou`."
+        ),
+    }
+
+
+def write_card(
+    folder: Path, model: Model, exports: Mapping[str, Any], accuracy: Accuracy | None
+) -> None:
+    template = Template(
+        (_TEMPLATES / "MODEL_CARD.md.j2").read_text(), trim_blocks=True, keep_trailing_newline=True
+    )
+    card = template.render(
+        description=describe(model.signature),
+        origin=model.origin,
+        architecture=model.network.architecture.changes(),
+        params=count_params(model.network),
+        macs=count_macs(model.network),
+        exports={Path(export.path).name: export for export in exports.values()},
+        accuracy=accuracy,
+        as_text=_as_text,
+    )
+    write_text(folder / "MODEL_CARD.md", card)
+    shutil.copyfile(_TEMPLATES / "example.py", folder / "example.py")
+
+
+def _as_text(name: str) -> str:
+    """Keeps a class name from being read as Markdown or HTML."""
+    return "".join(c if c.isalnum() or c in " _-" else f"&#{ord(c)};" for c in name)

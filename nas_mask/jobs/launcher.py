@@ -1,0 +1,124 @@
+"""Starts and watches trial processes, through the fork server."""
+
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from typing import Any, Self
+
+from nas_mask.base.errors import UserError
+from nas_mask.jobs.resources import Slot
+
+STORAGE_VARIABLE = "NAS_MASK_STORAGE"
+# A scheduler's ranks are not ours, and trials have no business with the storage's password.
+_WITHHELD = ("SLURM_", "MASTER_", "TORCHELASTIC_", "PGPASSWORD", STORAGE_VARIABLE)
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "JSM_NAMESPACE_RANK")
+
+
+@dataclass
+class Process:
+    """All ranks of one training."""
+
+    id: int
+    heard: float = field(default_factory=time.monotonic)
+    metrics: dict[str, float] = field(default_factory=dict)
+    fatal: str | None = None
+    exit: int | None = None
+
+
+class Launcher:
+    """Starts importing at once, so make it early. Leaving the block ends all of its processes."""
+
+    def __init__(self) -> None:
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(_WITHHELD) and name not in _RANK_VARIABLES
+        }
+        environment.update(
+            PYTHONPATH=os.pathsep.join(filter(None, sys.path)),
+            PYTORCH_NVML_BASED_CUDA_CHECK="1",  # asking whether there is a GPU must not start CUDA
+            OPENBLAS_NUM_THREADS="1",
+        )
+        self._server = subprocess.Popen(
+            [sys.executable, "-P", "-m", "nas_mask.jobs.server"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env=environment,
+            start_new_session=True,
+        )
+        self.ready = False
+        self._ids = count()
+        self._processes: dict[int, Process] = {}
+        self._pending = b""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._server:
+            if not self._processes:
+                self._server.kill()
+
+    def start(self, root: Path, folder: Path, slot: Slot, **options: Any) -> Process:
+        process = Process(next(self._ids))
+        environment = dict(slot.environment)
+        if slot.gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(slot.gpus)
+        if slot.ranks > 1 and slot.nodes == 1:
+            environment.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(_free_port()))
+        placement = {
+            "device": "cuda" if slot.gpus else "cpu",
+            "devices": slot.ranks,
+            "nodes": slot.nodes,
+            "neighbours": slot.neighbours,
+            "graphs": os.environ.get("NAS_MASK_CUDA_GRAPHS") != "0",
+        }
+        self._send(
+            id=process.id,
+            root=str(root.absolute()),
+            folder=str(folder.absolute()),
+            placement=placement,
+            threads=slot.threads,
+            environment=environment,
+            options=options,
+        )
+        self._processes[process.id] = process
+        return process
+
+    def signal(self, process: Process, number: int) -> None:
+        self._send(id=process.id, signal=int(number))
+
+    def poll(self, timeout: float) -> None:
+        """Waits for events, and notes them on the processes."""
+        assert self._server.stdout is not None
+        if not select.select([self._server.stdout], [], [], timeout)[0]:
+            return
+        if not (received := os.read(self._server.stdout.fileno(), 1 << 20)):
+            raise UserError("the process that starts trials died; run the same command to resume")
+        *lines, self._pending = (self._pending + received).split(b"\n")
+        for event in map(json.loads, lines):
+            self.ready = True
+            if process := self._processes.get(event.get("id")):
+                vars(process).update(event, heard=time.monotonic())
+                if process.exit is not None:
+                    del self._processes[process.id]
+
+    def _send(self, **order: Any) -> None:
+        assert self._server.stdin is not None
+        with suppress(BrokenPipeError):  # the next poll reports it
+            self._server.stdin.write(json.dumps(order).encode() + b"\n")
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,72 @@
+"""A job and its result: the two files through which processes talk."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from nas_mask.base.files import read_json, write_json
+from nas_mask.base.values import Value, digest
+from nas_mask.base.yaml_files import write_yaml
+from nas_mask.deploy.timing import Timing
+from nas_mask.metrics.scores import Accuracy
+
+JOB_FILE, RESULT_FILE, MODEL_FILE, LOG_FILE = "job.json", "result.json", "model.ckpt", "log.txt"
+DATASET_FILE = "dataset.npz"
+
+
+class Job(Value):
+    """One training. The architecture and recipe stay JSON, so that reading one needs no torch."""
+
+    format: Literal[1] = 1
+    architecture: dict[str, Any]
+    recipe: dict[str, Any]
+    seed: int
+    steps: int | None = None
+    seconds: float | None = None
+    ranks: int = 1
+    train_on: str = "train"
+    score_on: str = "val"
+    init: str | None = None
+    # A search's candidate is timed and checked against the limits before it trains.
+    target: str | None = None
+    max_latency: float | None = None
+    max_params: int | None = None
+    calibration_ms: float | None = None
+    choices: dict[str, str] = {}
+
+    @property
+    def key(self) -> str:
+        """The same for jobs that would give the same weights."""
+        parts = (self.architecture, self.recipe, self.seed, self.steps, self.ranks, self.train_on)
+        return digest([*parts, self.score_on, self.init])
+
+    def save(self, folder: Path) -> None:
+        write_yaml(folder / "architecture.yaml", self.architecture)
+        write_json(folder / JOB_FILE, self.to_json())
+
+    @classmethod
+    def load(cls, folder: Path) -> "Job":
+        return cls.parse(read_json(folder / JOB_FILE), folder / JOB_FILE)
+
+
+class Result(Value):
+    state: Literal["complete", "rejected", "failed"]
+    cause: str = ""
+    finished: float
+    host: str = ""
+    hardware: str = ""
+    params: int | None = None
+    macs: int | None = None
+    timing: Timing | None = None
+    steps: int = 0
+    seconds: float = 0  # of training itself
+    startup_seconds: float = 0
+    scoring_seconds: float = 0
+    accuracy: Accuracy | None = None
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / RESULT_FILE, self.to_json())
+
+    @classmethod
+    def load(cls, folder: Path) -> "Result | None":
+        path = folder / RESULT_FILE
+        return cls.parse(read_json(path), path) if path.exists() else None

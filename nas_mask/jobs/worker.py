@@ -1,0 +1,167 @@
+"""Keeps this machine's slots busy with a run's jobs."""
+
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from filelock import Timeout
+
+from nas_mask.base.errors import Interrupted, UserError
+from nas_mask.base.progress import log
+from nas_mask.base.signals import StopRequest
+from nas_mask.jobs.board import Board, Lease, lease_seconds
+from nas_mask.jobs.launcher import Launcher, Process
+from nas_mask.jobs.records import LOG_FILE, Result
+from nas_mask.jobs.resources import Slot
+
+HANG_VARIABLE = "NAS_MASK_HANG_SECONDS"
+MAX_CRASHES = 3
+_SAVE_GRACE = 4.0
+_IDLE_SECONDS = 0.5
+
+
+class Agenda(Protocol):
+    """What there is to do. The worker holds the run's lock around `extend` and `settle`."""
+
+    prefixes: tuple[str, ...]  # of the jobs that this worker takes
+
+    def extend(self) -> bool:
+        """Posts a new job, if there should be one."""
+
+    def settle(self, job: str, result: Result) -> None:
+        """Hears of a job that this worker finished."""
+
+    def is_done(self) -> bool: ...
+
+
+@dataclass
+class _Running:
+    lease: Lease
+    process: Process
+    hung: bool = False
+
+
+class Worker:
+    def __init__(self, board: Board, launcher: Launcher, slots: list[Slot], **options: Any) -> None:
+        self._board, self._launcher, self._slots, self._options = board, launcher, slots, options
+        self._running: dict[int, _Running] = {}
+        self._lost: set[Lease] = set()
+        self._hang_seconds = float(os.environ.get(HANG_VARIABLE, 600))
+
+    def work(
+        self,
+        agenda: Agenda,
+        deadline: Callable[[], float],
+        tick: Callable[[dict[str, float]], None],
+    ) -> None:
+        """Until the agenda is done or the deadline comes. `tick` hears each job's progress."""
+        stopped = threading.Event()
+        threading.Thread(target=self._beat, args=(stopped,), daemon=True).start()
+        with StopRequest() as stop:
+            try:
+                self._loop(agenda, lambda: bool(stop) or time.time() >= deadline(), tick)
+            finally:
+                self._wind_down()
+                stopped.set()
+        if stop:
+            raise Interrupted("Running trainings were saved.", stop.received)
+
+    def _loop(
+        self, agenda: Agenda, over: Callable[[], bool], tick: Callable[[dict[str, float]], None]
+    ) -> None:
+        looked = 0.0
+        while not over():
+            self._launcher.poll(0.1)
+            self._end_strays()
+            ended = [n for n, own in self._running.items() if own.process.exit is not None]
+            has_room = self._launcher.ready and len(self._running) < len(self._slots)
+            if ended or (has_room and time.monotonic() > looked + _IDLE_SECONDS):
+                try:
+                    with self._board.lock.acquire(timeout=1, poll_interval=0.02):
+                        for number in ended:
+                            self._collect(self._running.pop(number), agenda)
+                        self._fill(agenda, over)
+                        if not self._running and agenda.is_done():
+                            return
+                    looked = time.monotonic()
+                except Timeout:
+                    pass
+            running = self._running.values()
+            tick({own.lease.job: own.process.metrics.get("progress", 0) for own in running})
+
+    def _fill(self, agenda: Agenda, over: Callable[[], bool]) -> None:
+        for number, slot in enumerate(self._slots):
+            if number in self._running or over():
+                continue
+            lease = self._board.claim(agenda.prefixes, slot.ranks)
+            if lease is None and agenda.extend():
+                lease = self._board.claim(agenda.prefixes, slot.ranks)
+            if lease is None:
+                return
+            root = self._board.root
+            process = self._launcher.start(root, root / lease.job, slot, **self._options)
+            self._running[number] = _Running(lease, process)
+
+    def _collect(self, running: _Running, agenda: Agenda) -> None:
+        lease, process = running.lease, running.process
+        folder = self._board.root / lease.job
+        result = Result.load(folder)
+        if result is None:
+            if not self._board.renew(lease):
+                return
+            # A signal from outside, as at pre-emption, is not the trial's fault.
+            crashed = process.exit not in (0, -signal.SIGTERM) and not process.fatal
+            if not running.hung and lease.crashes + crashed < MAX_CRASHES:
+                self._board.release(lease, crashed)
+                if process.fatal:
+                    raise UserError(process.fatal)
+                log.warning("%s %s; it goes on from its checkpoint.", lease.job, _ending(process))
+                return
+            cause = f"{_ending(process)}, {MAX_CRASHES} times; see {lease.job}/{LOG_FILE}"
+            if running.hung:
+                cause = f"timed out: no progress for {self._hang_seconds:g} s"
+            result = Result(state="failed", cause=cause, finished=time.time(), host=socket.gethostname())
+            result.save(folder)
+            (folder / "state.ckpt").unlink(missing_ok=True)
+        for leftover in folder.glob(".*.ckpt"):
+            leftover.unlink()
+        self._board.close(lease)
+        agenda.settle(lease.job, result)
+
+    def _end_strays(self) -> None:
+        for own in self._running.values():
+            own.hung = own.hung or time.monotonic() > own.process.heard + self._hang_seconds
+            if own.process.exit is None and (own.hung or own.lease in self._lost):
+                self._lost.discard(own.lease)
+                self._launcher.signal(own.process, signal.SIGKILL)
+
+    def _beat(self, stopped: threading.Event) -> None:
+        while not stopped.wait(lease_seconds() / 12):
+            for own in list(self._running.values()):
+                if not self._board.renew(own.lease) and not Result.load(self._board.root / own.lease.job):
+                    self._lost.add(own.lease)
+
+    def _wind_down(self) -> None:
+        """Lets each training save, then frees its job for the next worker."""
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            end = time.monotonic() + _SAVE_GRACE
+            for own in self._running.values():
+                self._launcher.signal(own.process, number)
+            while time.monotonic() < end and any(o.process.exit is None for o in self._running.values()):
+                self._launcher.poll(0.05)
+        for own in self._running.values():
+            self._board.release(own.lease)
+        self._running.clear()
+
+
+def _ending(process: Process) -> str:
+    if process.exit == -signal.SIGKILL:
+        return "was killed, perhaps for lack of memory"
+    if process.exit and process.exit < 0:
+        return f"died of {signal.Signals(-process.exit).name}"
+    return "crashed" if process.exit else "was stopped"

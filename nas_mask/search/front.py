@@ -1,0 +1,142 @@
+"""A run's finished models, their Pareto front, and picking from it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nas_mask.base.errors import UserError
+from nas_mask.base.values import Value
+from nas_mask.search.experiment import MAXIMISED, OBJECTIVES
+from nas_mask.search.pareto import knee, non_dominated
+from nas_mask.search.run import FINALISTS, Record, Run, Timings
+
+
+class Entry(Value):
+    """A trained model. Its accuracy is on `split`, after `steps` steps."""
+
+    trial: int
+    map50: float
+    map: float
+    split: str
+    steps: int
+    latency_ms: float
+    fps: float
+    params: int
+    macs: int
+    size: int
+    checkpoint: str
+    target: str
+    device: str
+    retimed: bool  # in a quiet pass, rather than beside other trials
+    choices: dict[str, str]
+
+
+def make_entry(record: Record, trial: Record, timings: Timings) -> Entry:
+    """`record` has the weights; `trial` is the search's trial of the same architecture."""
+    result, measured = record.result, trial.result
+    assert result and result.accuracy and measured and measured.timing
+    retimed = trial.number in timings.latency_ms
+    estimate = measured.timing.at_calibration(timings.calibration_ms)
+    latency = timings.latency_ms.get(trial.number, estimate)
+    return Entry.model_construct(
+        trial=trial.number,
+        map50=result.accuracy.map50,
+        map=result.accuracy.map,
+        split=record.job.score_on,
+        steps=result.steps,
+        latency_ms=latency,
+        fps=1000 / latency,
+        params=result.params,
+        macs=result.macs,
+        size=record.job.architecture["size"],
+        checkpoint=record.checkpoint,
+        target=timings.target,
+        device=timings.device if retimed else measured.timing.device,
+        retimed=retimed,
+        choices=trial.job.choices,
+    )
+
+
+def complete_trials(run: Run) -> list[Record]:
+    return [record for record in run.records() if record.state == "complete"]
+
+
+def entries(run: Run, target: str | None = None) -> list[Entry]:
+    """Every complete trial that has a latency for `target` from one and the same device."""
+    target = target or run.experiment.target
+    timings = run.timings(target)
+    if timings is None:
+        if target == run.experiment.target:
+            return []
+        raise UserError(f"{run.folder}: is not timed on {target}; run nas-mask bench with that --target")
+    found = [make_entry(record, record, timings) for record in complete_trials(run)]
+    own_target = target == run.experiment.target
+    return [e for e in found if e.retimed or (own_target and e.device == timings.device)]
+
+
+def costs(found: Sequence[Entry], objectives: Sequence[str]) -> np.ndarray:
+    signs = [-1 if objective in MAXIMISED else 1 for objective in objectives]
+    values = [[getattr(entry, OBJECTIVES[name]) for name in objectives] for entry in found]
+    return np.reshape(values, (len(found), len(objectives))) * signs
+
+
+def front_of(run: Run, found: Sequence[Entry]) -> list[Entry]:
+    """From the fastest to the slowest."""
+    experiment = run.experiment
+    if limit := experiment.max_latency:
+        found = [e for e in found if e.target != experiment.target or e.latency_ms <= limit]
+    kept = non_dominated(costs(found, experiment.objectives))
+    return sorted((found[place] for place in np.flatnonzero(kept)), key=lambda e: e.latency_ms)
+
+
+def front(run: Run, target: str | None = None) -> list[Entry]:
+    return front_of(run, entries(run, target))
+
+
+def pick_winners(
+    run: Run, trials: Sequence[int] = (), max_latency: float | None = None, target: str | None = None
+) -> list[Entry]:
+    """Those `trials`, or the most accurate within `max_latency`, or else the front's knee."""
+    if trials and max_latency is not None:
+        raise UserError("give --trial or --max-latency, not both")
+    found = entries(run, target)
+    best = front_of(run, found)
+    if not best:
+        raise UserError(f"{run.folder}: has no finished model yet; see nas-mask status")
+    by_number = {entry.trial: entry for entry in found}
+    if missing := [number for number in trials if number not in by_number]:
+        on_front = ", ".join(str(entry.trial) for entry in best)
+        raise UserError(f"{run.folder}: trial {missing[0]} is not a finished one; the front has {on_front}")
+    if trials:
+        return [by_number[number] for number in dict.fromkeys(trials)]
+    objectives = run.experiment.objectives
+    measure = "map50" if "map50" in objectives and "map" not in objectives else "map"
+    if max_latency is None:
+        accuracies, latencies = costs(best, [measure, "latency"]).T
+        return [best[knee(-accuracies, latencies)]]
+    if not (fast := [entry for entry in best if entry.latency_ms <= max_latency]):
+        raise UserError(
+            f"{run.folder}: no model on the front runs in {max_latency:g} ms; "
+            f"the fastest takes {best[0].latency_ms:.2f} ms"
+        )
+    return [max(fast, key=lambda entry: getattr(entry, measure))]
+
+
+def finalists(run: Run, target: str | None = None) -> list[Entry]:
+    """For each finalized trial, its longest training."""
+    timings = run.timings(target or run.experiment.target)
+    trials = {record.number: record for record in run.records()}
+    finished = [record for record in run.records(FINALISTS) if record.state == "complete"]
+    found = [make_entry(record, trials[record.number], timings) for record in finished if timings]
+    return list({entry.trial: entry for entry in sorted(found, key=lambda e: e.steps)}.values())
+
+
+def best_weights(run: Run, winner: Entry) -> Entry:
+    """The winner's finalist if it has one."""
+    chosen = next((e for e in finalists(run, winner.target) if e.trial == winner.trial), winner)
+    if not (run.folder / chosen.checkpoint).exists():
+        raise UserError(
+            f"{run.folder}: the weights of trial {winner.trial} were removed, as it was far from "
+            f"the front; train it again with nas-mask finalize --trial {winner.trial}"
+        )
+    return chosen

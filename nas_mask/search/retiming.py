@@ -1,0 +1,59 @@
+"""Times a run's candidates in one pass, so that their latencies can be compared."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nas_mask.deploy.targets import time_networks
+from nas_mask.models.architecture import Architecture
+from nas_mask.models.network import Network
+from nas_mask.search.front import complete_trials, costs, front_of, make_entry
+from nas_mask.search.pareto import best_layers
+from nas_mask.search.run import Record, Run, Timings
+
+_SECONDS_EACH = 0.15
+# Near misses are timed too, since a better timing may put them on the front.
+_AT_LEAST = 8
+
+
+def calibrate(run: Run) -> Timings:
+    """The run's reference for latency, taken before its first trial while the node is quiet."""
+    target = run.experiment.target
+    if timings := run.timings(target):
+        return timings
+    # A small network proves that the target works before any trial depends on it.
+    timing = time_networks(target, [Network(Architecture(size=64), 1)])[0]
+    with run.board.lock:
+        if not (timings := run.timings(target)):
+            timings = Timings(target=target, device=timing.device, calibration_ms=timing.calibration_ms)
+            run.save_timings(timings)
+    return timings
+
+
+def time_records(run: Run, records: Sequence[Record], target: str) -> Timings:
+    classes = len(run.dataset.classes)
+    networks = [Network(Architecture.parse(r.job.architecture), classes) for r in records]
+    measured = time_networks(target, networks, _SECONDS_EACH)
+    return Timings(
+        target=target,
+        device=measured[0].device,
+        calibration_ms=measured[0].calibration_ms,
+        latency_ms={r.number: own.latency_ms for r, own in zip(records, measured, strict=True)},
+    )
+
+
+def retime_front(run: Run) -> None:
+    """Trials timed on other devices take part by their ratio to the calibration network."""
+    timings = run.timings(run.experiment.target)
+    kept = [r for r in complete_trials(run) if (run.folder / r.checkpoint).exists()]
+    if timings is None or not kept:
+        return
+    chosen = np.zeros(len(kept), bool)
+    while True:
+        found = [make_entry(record, record, timings) for record in kept]
+        if not (unsure := {entry.trial for entry in front_of(run, found) if not entry.retimed}):
+            return
+        chosen |= best_layers(costs(found, run.experiment.objectives), _AT_LEAST)
+        chosen |= [record.number in unsure for record in kept]
+        timings = time_records(run, [kept[at] for at in np.flatnonzero(chosen)], timings.target)
+        run.save_timings(timings)

@@ -1,0 +1,81 @@
+"""Search spaces: named axes whose choices set fields of the architecture or the recipe."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from nas_mask.base.errors import UserError
+from nas_mask.base.values import Value
+from nas_mask.models.architecture import Architecture
+from nas_mask.training.recipe import Recipe
+
+Fields = dict[str, Any]
+Choices = dict[str, str]  # axis -> label, for the axes that are active
+Chooser = Callable[[str, Sequence[str]], str]
+
+
+class Design(NamedTuple):
+    architecture: Architecture
+    recipe: Recipe
+
+
+def make_design(fields: Mapping[str, Any], source: object = "") -> Design:
+    own = {name: value for name, value in fields.items() if name in Architecture.model_fields}
+    rest = {name: value for name, value in fields.items() if name not in own}
+    return Design(Architecture.parse(own, source), Recipe.parse(rest, source))
+
+
+class Space(Value):
+    """A space with `extends` resolved and every name and value in its canonical spelling."""
+
+    base: Fields
+    axes: dict[str, dict[str, Fields]]  # a later axis overrides an earlier one
+    when: dict[str, dict[str, list[str]]]  # axis -> earlier axis -> the labels that activate it
+    start: dict[str, Choices]  # tried first, in order
+    max_params: int | None = None
+
+    def walk(self, choose: Chooser) -> Choices:
+        choices: Choices = {}
+        for axis, options in self.axes.items():
+            conditions = self.when.get(axis, {}).items()
+            if all(choices.get(other) in labels for other, labels in conditions):
+                choices[axis] = choose(axis, list(options))
+        return choices
+
+    def draw(self, generator: random.Random, forced: Choices | None = None) -> Choices:
+        return self.walk(lambda axis, labels: (forced or {}).get(axis) or generator.choice(labels))
+
+    def starting_points(self) -> list[Choices]:
+        """An axis that a point leaves out takes its first choice."""
+        return [self.complete(point) for point in self.start.values()]
+
+    def complete(self, point: Choices) -> Choices:
+        return self.walk(lambda axis, labels: point.get(axis, labels[0]))
+
+    def design(self, choices: Choices) -> Design:
+        """Raises a UserError if the choices do not go together."""
+        fields = dict(self.base)
+        for axis, options in self.axes.items():
+            fields |= options[choices[axis]] if axis in choices else {}
+        return make_design(fields)
+
+    def example(self) -> Design:
+        """The first starting point that is valid, else a seeded random one."""
+        generator = random.Random(0)
+        for choices in [*self.starting_points(), *(self.draw(generator) for _ in range(1000))]:
+            try:
+                return self.design(choices)
+            except UserError:
+                continue
+        raise UserError("the space has no valid point")
+
+    def values_of(self, field: str) -> list[Any]:
+        """Every value that the space can give a field of the architecture."""
+        settings = [fields for options in self.axes.values() for fields in options.values()]
+        found = [fields[field] for fields in settings if field in fields]
+        always_set = any(
+            axis not in self.when and all(field in fields for fields in options.values())
+            for axis, options in self.axes.items()
+        )
+        default = self.base.get(field, Architecture.model_fields[field].default)
+        return list(dict.fromkeys(found if always_set else [*found, default]))

@@ -1,0 +1,178 @@
+"""Reads a space from YAML, and refuses a bad one before anything trains."""
+
+import random
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from nas_mask.base.errors import UserError, unknown
+from nas_mask.base.values import Count, Value, is_nothing, listed, pick, plain, worded
+from nas_mask.base.yaml_files import read_yaml
+from nas_mask.models.architecture import Architecture
+from nas_mask.search.space import Choices, Fields, Space
+from nas_mask.training.recipe import Recipe
+
+_FIELDS = Architecture.model_fields | Recipe.model_fields
+_PACKAGE = Path(__file__).parents[1]
+# The wheel holds them inside the package; a checkout, beside it.
+SHIPPED = next(p for p in (_PACKAGE / "search_spaces", _PACKAGE.parent / "search_spaces") if p.is_dir())
+_MAX_EXTENDS = 16
+_TRIES = 60
+
+
+class _SpaceFile(Value):
+    extends: str | None = None
+    base: dict[str, Any] | None = None
+    axes: dict[str, Any] | None = None
+    when: dict[str, dict[str, Any]] | None = None
+    start: dict[str, dict[str, Any]] | None = None
+    max_params: Count | None = None
+
+
+def load_space(given: str | dict[str, Any], beside: Path | None = None) -> Space:
+    """A shipped space, a file, or a mapping. `beside` is the file that names it, if one does."""
+    space, source = _resolve(given, beside, 0)
+    if not space.axes:
+        raise UserError(f"{source}: has no axes to search")
+    generator = random.Random(0)
+    for axis, options in space.axes.items():
+        for label in options:
+            _check_reachable(space, axis, label, generator, source)
+    return space
+
+
+def _resolve(given: str | dict[str, Any], beside: Path | None, depth: int) -> tuple[Space, object]:
+    if isinstance(given, str):
+        beside = _find(given, beside)
+        given = read_yaml(beside)
+    source = beside or "space"
+    if depth > _MAX_EXTENDS:
+        raise UserError(f"{source}: extends itself, or more than {_MAX_EXTENDS} other spaces")
+    file = _SpaceFile.parse(given, source)
+    empty = Space(base={}, axes={}, when={}, start={})
+    parent = _resolve(file.extends, beside, depth + 1)[0] if file.extends else empty
+    try:
+        return _extend(parent, file), source
+    except ValueError as error:
+        raise UserError(f"{source}: {error}") from error
+
+
+def _find(name: str, beside: Path | None) -> Path:
+    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.yaml"))}
+    if plain(name) in shipped:
+        return shipped[plain(name)]
+    path = (beside.parent if beside else Path()) / name.strip().replace("\\", "/")
+    if not path.is_file():
+        raise UserError(f"{path}: no such file, and an {unknown('space', name, shipped)}")
+    return path
+
+
+def _extend(parent: Space, file: _SpaceFile) -> Space:
+    axes = dict(parent.axes)
+    for written, options in (file.axes or {}).items():
+        known = [*axes, *_FIELDS]
+        is_new_group = isinstance(options, dict) and plain(written) not in map(plain, known)
+        axis = written.strip() if is_new_group else pick("axis", written, dict.fromkeys(known))
+        try:
+            axes[axis] = _options(axis, options, axes.get(axis, {}))
+        except ValueError as error:
+            raise ValueError(f"axis {axis}: {error}") from error
+    when = dict(parent.when)
+    for written, conditions in (file.when or {}).items():
+        axis = pick("axis", written, axes)
+        earlier = list(axes)[: list(axes).index(axis)]
+        others = {pick(f"axis ahead of '{axis}'", key, earlier): v for key, v in conditions.items()}
+        when[axis] = {o: [_label(o, one, axes[o]) for one in listed(v)] for o, v in others.items()}
+    start = {name: _narrowed(point, axes) for name, point in parent.start.items()}
+    if file.start is not None:
+        start = {name: _point(point, axes) for name, point in file.start.items()}
+    return Space(
+        base=parent.base | _fields(file.base or {}),
+        axes=axes,
+        when=when,
+        start=start,
+        max_params=file.max_params or parent.max_params,
+    )
+
+
+def _options(axis: str, given: Any, inherited: dict[str, Fields]) -> dict[str, Fields]:
+    if isinstance(given, dict):
+        named = {}
+        for label, fields in given.items():
+            if is_nothing(fields):
+                label = pick("choice", label, inherited)
+            named[label.strip()] = inherited[label] if is_nothing(fields) else _fields(fields)
+        options = named
+    else:
+        items = given if isinstance(given, list) else [given]
+        if axis in _FIELDS and all(set(fields) == {axis} for fields in inherited.values()):
+            options = {_spelled(v): {axis: v} for v in (_canonical(axis, one) for one in items)}
+        else:
+            options = {label: inherited[label] for label in (_label(axis, i, inherited) for i in items)}
+    if not options:
+        raise ValueError("has no choices")
+    return options
+
+
+def _fields(given: Any) -> Fields:
+    if not isinstance(given, dict):
+        raise ValueError(f"expected fields such as {{size: 320}}, not '{given}'")
+    named = {pick("key", key, _FIELDS): value for key, value in given.items()}
+    return {name: _canonical(name, value) for name, value in named.items()}
+
+
+@cache
+def _adapter(field: str) -> TypeAdapter[Any]:
+    details = _FIELDS[field]
+    return TypeAdapter(Annotated[details.annotation, *details.metadata, field])
+
+
+def _canonical(field: str, value: Any) -> Any:
+    if _FIELDS[field].default is None and is_nothing(value):
+        return None
+    try:
+        return _adapter(field).dump_python(_adapter(field).validate_python(value), mode="json")
+    except ValidationError as error:
+        raise ValueError(f"{field}: {worded(error)}") from error
+
+
+def _spelled(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_spelled, value)) or "none"
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _label(axis: str, given: Any, options: dict[str, Fields]) -> str:
+    if axis in _FIELDS and plain(given) not in map(plain, options):
+        given = _spelled(_canonical(axis, given))
+    return pick(f"choice of {axis}", given, options)
+
+
+def _point(given: dict[str, Any], axes: dict[str, dict[str, Fields]]) -> Choices:
+    named = {pick("axis", axis, axes): label for axis, label in given.items()}
+    return {axis: _label(axis, label, axes[axis]) for axis, label in named.items()}
+
+
+def _narrowed(point: Choices, axes: dict[str, dict[str, Fields]]) -> Choices:
+    return {axis: label for axis, label in point.items() if label in axes[axis]}
+
+
+def _check_reachable(
+    space: Space, axis: str, label: str, generator: random.Random, source: object
+) -> None:
+    forced, cause = {axis: label}, None
+    for _ in range(_TRIES):
+        for other, labels in space.when.get(axis, {}).items():
+            forced[other] = generator.choice([n for n in labels if n in space.axes[other]] or [""])
+        if axis in (choices := space.draw(generator, forced)):
+            try:
+                space.design(choices)
+                return
+            except UserError as error:
+                cause = error
+    if cause:  # an axis that narrowing has switched off is no mistake
+        raise UserError(f"{source}: {axis} = {label} gives no valid model: {cause}")

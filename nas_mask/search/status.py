@@ -1,0 +1,59 @@
+"""How a search stands."""
+
+from collections import Counter
+
+from nas_mask.base.values import Value
+from nas_mask.search.run import Run
+
+
+class TrialCounts(Value):
+    complete: int
+    running: int
+    paused: int  # begun, and waiting for a worker
+    failed: int
+    rejected: int  # over a limit, and never trained
+
+
+class Activity(Value):
+    host: str
+    pid: int
+    jobs: list[str]
+
+
+class Failure(Value):
+    trial: int
+    cause: str
+
+
+class Status(Value):
+    trials: TrialCounts
+    wanted: int | None
+    trial_steps: int | None
+    study: str
+    workers: list[Activity]
+    failures: list[Failure]
+
+
+def status_of(run: Run) -> Status:
+    records = run.records()
+    held = list(filter(run.board.is_held, run.board.leases()))
+    running = {lease.job for lease in held}
+    states = Counter(
+        record.state if record.result else "running" if record.name in running else "paused"
+        for record in records
+    )
+    return Status(
+        trials=TrialCounts(**{state: states[state] for state in TrialCounts.model_fields}),
+        wanted=run.budget.trials,
+        trial_steps=run.experiment.trial_steps,
+        study=run.settings.study,
+        workers=[
+            Activity(host=host, pid=pid, jobs=[n.job for n in held if (n.host, n.pid) == (host, pid)])
+            for host, pid in dict.fromkeys((lease.host, lease.pid) for lease in held)
+        ],
+        failures=[
+            Failure(trial=record.number, cause=record.result.cause)
+            for record in records
+            if record.result and record.state == "failed"
+        ],
+    )

@@ -1,0 +1,48 @@
+"""Everything that one training is given."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from nas_mask.data.dataset import Dataset
+from nas_mask.models.checkpoint import Model
+from nas_mask.training.recipe import Recipe
+
+
+class DivergedError(Exception):
+    """The loss stopped being a number."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a training runs. Several ranks are separate processes, each with this same value."""
+
+    device: str = "cpu"
+    devices: int = 1  # on each node
+    nodes: int = 1
+    neighbours: int = 1  # trainings that share the GPU
+    graphs: bool = True
+
+    @property
+    def ranks(self) -> int:
+        return self.devices * self.nodes
+
+
+@dataclass(frozen=True)
+class Task:
+    model: Model
+    recipe: Recipe
+    dataset: Dataset
+    images: np.ndarray
+    scored: np.ndarray
+    seed: int
+    steps: int | None
+    seconds: float | None
+    folder: Path  # for state.ckpt and metrics.csv
+    may_freeze: bool = False
+    placement: Placement = Placement()
+    started: float = field(default_factory=time.time)
+    report: Callable[[dict[str, float]], None] = lambda metrics: None

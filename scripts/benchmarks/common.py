@@ -1,0 +1,79 @@
+"""What the benchmarks share: running our command and the peer, and copies of datasets."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from nas_mask.base.machine import CACHE_VARIABLE, processor_name, usable_cores
+from nas_mask.data.source import DataSource
+
+ROOT = Path(__file__).resolve().parents[2]
+DATA = Path(os.environ.get("NAS_MASK_DATASETS", ROOT.parent / "shared" / "data"))
+PEER_VERSION = "8.4.190"
+
+
+def say(**figures):
+    rounded = {name: round(v, 4) if isinstance(v, float) else v for name, v in figures.items()}
+    print(json.dumps(rounded), flush=True)
+
+
+def say_hardware():
+    import torch
+
+    gpu = torch.cuda.get_device_name() if torch.cuda.device_count() else None
+    say(processor=processor_name(), cores=usable_cores(), gpu=gpu, torch=torch.__version__)
+
+
+def ours(*arguments, cache=None, environment=None):
+    """Runs a whole command, by default with an empty cache. Returns its JSON and its seconds."""
+    with tempfile.TemporaryDirectory() as empty:
+        variables = os.environ | {CACHE_VARIABLE: str(cache or empty)} | (environment or {})
+        command = [sys.executable, "-m", "nas_mask", *map(str, arguments), "--json"]
+        start = time.perf_counter()
+        ended = subprocess.run(command, env=variables, capture_output=True, text=True)
+        seconds = time.perf_counter() - start
+    if ended.returncode:
+        sys.exit(ended.stderr)
+    return json.loads(ended.stdout), seconds
+
+
+def peer(*arguments):
+    """Runs peer_job.py in the peer's own environment, which is made on first use."""
+    python = os.environ.get("PEER_PYTHON") or ROOT / ".venv-peer" / "bin" / "python"
+    if not Path(python).exists():
+        subprocess.run([sys.executable, "-m", "venv", ROOT / ".venv-peer"], check=True)
+        packages = [f"ultralytics=={PEER_VERSION}", "onnx", "onnxruntime", "onnxslim"]
+        subprocess.run([python, "-m", "pip", "install", "-q", *packages], check=True)
+    command = [python, Path(__file__).with_name("peer_job.py"), *map(str, arguments)]
+    variables = os.environ | {"PYTHONPATH": os.environ.get("PEER_PYTHONPATH", "")}
+    ended = subprocess.run(command, env=variables, capture_output=True, text=True)
+    if ended.returncode:
+        sys.exit(ended.stdout[-1000:] + ended.stderr[-2000:])
+    return json.loads(next(n for n in ended.stdout.splitlines()[::-1] if n.startswith("{")))
+
+
+def as_yolo(source, folder):
+    """A copy of a dataset's train and val in the peer's format. Returns its data.yaml."""
+    dataset = DataSource(path=str(source)).read()
+    for split in ("train", "val"):
+        for kind in ("images", "labels"):
+            (folder / kind / split).mkdir(parents=True)
+        for image in dataset.split(split):
+            path = dataset.path(image)
+            (folder / "images" / split / path.name).write_bytes(path.read_bytes())
+            label_file = folder / "labels" / split / f"{path.stem}.txt"
+            label_file.write_text(yolo_rows(dataset, image))
+    settings = {"path": str(folder), "train": "images/train", "val": "images/val"}
+    (folder / "data.yaml").write_text(json.dumps(settings | {"names": dataset.classes}))
+    return folder / "data.yaml"
+
+
+def yolo_rows(dataset, image):
+    boxes, labels, _ = dataset.truth(image)
+    corners = boxes.reshape(-1, 2, 2) / dataset.sizes[image]
+    rows = zip(labels, corners.mean(1), corners[:, 1] - corners[:, 0], strict=True)
+    return "".join(f"{label} {x} {y} {w} {h}\n" for label, (x, y), (w, h) in rows)
