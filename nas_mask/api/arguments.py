@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, PositiveFloat, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from nas_mask.base.values import Seconds, Seed, Value, one_of
+from nas_mask.base.values import Seconds, Seed, Share, Value, one_of
 from nas_mask.data.source import DataSource
 from nas_mask.deploy.timing import target_name
 from nas_mask.search.experiment import read_request
@@ -27,6 +27,9 @@ class Options(Value):
     workers: PositiveInt | None = None
     devices: PositiveInt | None = None
     nodes: PositiveInt = 1
+    rates: Annotated[int, Field(ge=1, le=5)] = 1
+    threshold: Share | None = None
+    max_frames: PositiveInt | None = None
     classes: PositiveInt = 1
     max_latency: PositiveFloat | None = None
     device: Annotated[str, one_of("device", ("auto", "cpu", "cuda"))] = "auto"

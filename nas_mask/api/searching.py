@@ -83,7 +83,13 @@ def search(
         with run.board.lock:
             Study(run, resolved, url)
             run.set_budget(
-                Budget(trials=request.trials, seconds=seconds, deadline=deadline, storage=stored_url, wandb=request.wandb)
+                Budget(
+                    trials=request.trials,
+                    seconds=seconds,
+                    deadline=deadline,
+                    storage=stored_url,
+                    wandb=request.wandb,
+                )
             )
         if init_only:
             return read_front(run)
@@ -146,7 +152,9 @@ def submit(
     allocation = Allocation.parse(wishes | {"partition": partition, "account": account})
     joined = Run(run)
     if 0 < gpus < joined.experiment.gpus_per_trial:
-        raise UserError(f"{run}: a trial needs {joined.experiment.gpus_per_trial} GPUs; raise --gpus")
+        raise UserError(
+            f"{run}: a trial needs {joined.experiment.gpus_per_trial} GPUs; raise --gpus"
+        )
     if storage:
         os.environ[STORAGE_VARIABLE] = storage  # Slurm passes it on without a file
     return submit_workers(joined.folder, allocation, [] if gpus else ["--device", "cpu"], dry_run)
@@ -158,7 +166,11 @@ def status(run: PathLike) -> Status:
 
 
 def front(
-    run: PathLike, *, target: str | None = None, csv: PathLike | None = None, plot: PathLike | None = None
+    run: PathLike,
+    *,
+    target: str | None = None,
+    csv: PathLike | None = None,
+    plot: PathLike | None = None,
 ) -> list[Entry]:
     """The Pareto front, from fastest to slowest. It may also be written as CSV, PNG, SVG or PDF."""
     opened, target = Run(run), Options.of(target=target).target
@@ -196,7 +208,9 @@ def finalize(
     if options.time and (epochs or steps):
         raise UserError("give one of --time, --epochs and --steps")
     opened = Run(run)
-    winners = pick_winners(opened, [trial] if isinstance(trial, int) else trial, max_latency, options.target)
+    winners = pick_winners(
+        opened, [trial] if isinstance(trial, int) else trial, max_latency, options.target
+    )
     with Launcher() as launcher:
         from nas_mask.analysis.report import write_report
         from nas_mask.search.finalists import train_finalists

@@ -39,9 +39,13 @@ def evaluate(
     """Scores a checkpoint or an export. `predictions` gets exactly the scored detections."""
     detector, source = Detector.load(model), data_source(data, labels)
     dataset = source.read()
-    split = split_named(split) or choose("split", split, ("train", "val", "test", "all", "selection"))
+    split = split_named(split) or choose(
+        "split", split, ("train", "val", "test", "all", "selection")
+    )
     if split not in dataset.splits:
-        log.warning("The data has no %s split, so it is made as `train` and `search` make it.", split)
+        log.warning(
+            "The data has no %s split, so it is made as `train` and `search` make it.", split
+        )
         dataset = source.prepare(dataset)
     found = detect_split(detector, dataset, split)
     accuracy = score_split(found, dataset, split)
@@ -50,7 +54,9 @@ def evaluate(
         names = [Path(file).name for file in files]
         names = names if len(set(names)) == len(names) else files
         pairs = zip(names, found, strict=True)
-        records = [r for name, own in pairs for r in as_records(own, dataset.classes, file_name=name)]
+        records = [
+            r for name, own in pairs for r in as_records(own, dataset.classes, file_name=name)
+        ]
         write_json(Path(predictions), records, indent=None)
     return Evaluation(**dict(accuracy), split=split)
 
@@ -74,7 +80,9 @@ def export(
         winner = pick_winners(run, [] if trial is None else [trial], max_latency, options.target)[0]
         chosen = best_weights(run, winner)
         kind = "trial's" if chosen is winner else "finalized"
-        log.info("Exporting trial %d, with its %s weights of %d steps.", chosen.trial, kind, chosen.steps)
+        log.info(
+            "Exporting trial %d, with its %s weights of %d steps.", chosen.trial, kind, chosen.steps
+        )
         checkpoint = run.folder / chosen.checkpoint
     elif trial is not None or max_latency is not None:
         raise UserError(f"{source}: --trial and --max-latency pick from a search's folder")

@@ -59,7 +59,13 @@ def train(
     """
     started = started or clock.time()
     options = Options.of(
-        epochs=epochs, steps=steps, time=time, seed=seed, devices=devices, nodes=nodes, device=device
+        epochs=epochs,
+        steps=steps,
+        time=time,
+        seed=seed,
+        devices=devices,
+        nodes=nodes,
+        device=device,
     )
     if options.time and (epochs or steps):
         raise UserError("give one of --time, --epochs and --steps")
@@ -84,7 +90,9 @@ def train(
         architecture=design.to_json(),
         recipe=settings.to_json(),
         seed=seed,
-        steps=None if options.time else steps or settings.steps_for(len(dataset.split("train")), epochs, ranks),
+        steps=None
+        if options.time
+        else steps or settings.steps_for(len(dataset.split("train")), epochs, ranks),
         seconds=options.time,
         ranks=ranks,
         init=os.path.abspath(init) if init else None,

@@ -62,12 +62,16 @@ class Screen:
                 self._live = Live(console=self._errors, transient=True, auto_refresh=False)
                 self._live.start()
             table = [front_table(progress.front[-_LIVE_ROWS:])] if progress.front else []
-            self._live.update(Group(ProgressBar(1, progress.done, 50), Text(line), *table), refresh=True)
+            self._live.update(
+                Group(ProgressBar(1, progress.done, 50), Text(line), *table), refresh=True
+            )
             return
         front = tuple(entry.trial for entry in progress.front)
         if front != self._front or time.monotonic() > self._printed + _PLAIN_SECONDS:
             points = [f"#{e.trial} {e.map:.3f} at {e.latency_ms:.2f} ms" for e in progress.front]
-            self._errors.print(line + (f"; front: {', '.join(points)}" if points else ""), soft_wrap=True)
+            self._errors.print(
+                line + (f"; front: {', '.join(points)}" if points else ""), soft_wrap=True
+            )
             self._printed, self._front = time.monotonic(), front
 
     def close(self) -> None:
@@ -84,11 +88,15 @@ class Screen:
         for part in render(result):
             console.print(part, soft_wrap=isinstance(part, str))
         if next_commands:
-            console.print("\nNext:" + "".join(f"\n  {line}" for line in next_commands), soft_wrap=True)
+            console.print(
+                "\nNext:" + "".join(f"\n  {line}" for line in next_commands), soft_wrap=True
+            )
 
 
 @contextmanager
-def screen(as_json: bool, cache_dir: Path | None = None, plugins: list[str] | None = None) -> Iterator[Screen]:
+def screen(
+    as_json: bool, cache_dir: Path | None = None, plugins: list[str] | None = None
+) -> Iterator[Screen]:
     if cache_dir:
         os.environ[CACHE_VARIABLE] = str(cache_dir.absolute())
     load_plugins()

@@ -16,7 +16,9 @@ from nas_mask.cli.running import STARTED, screen, tables
 def data(
     data: o.Data,
     size: o.Size = 320,
-    sheet: Annotated[Path | None, Option(help="Write a contact sheet to this .jpg or .png file.")] = None,
+    sheet: Annotated[
+        Path | None, Option(help="Write a contact sheet to this .jpg or .png file.")
+    ] = None,
     labels: o.Labels = None,
     cache_dir: o.CacheDir = None,
     json: o.Json = False,
@@ -25,12 +27,21 @@ def data(
     with screen(json, cache_dir) as shown:
         result = api.data(data, size=size or 320, labels=labels, sheet=sheet)
         hint = [] if sheet else [shlex.join(["nas-mask", "data", data, "--sheet", "sheet.jpg"])]
-        shown.show(result, tables().data, *hint, shlex.join(["nas-mask", "search", data, "--out", "runs/a"]))
+        shown.show(
+            result,
+            tables().data,
+            *hint,
+            shlex.join(["nas-mask", "search", data, "--out", "runs/a"]),
+        )
 
 
 @app.command()
 def info(
-    arch: o.Arch, classes: o.Classes = 3, size: o.Size = None, plugin: o.Plugins = None, json: o.Json = False
+    arch: o.Arch,
+    classes: o.Classes = 3,
+    size: o.Size = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
 ) -> None:
     """Show a network's layers, parameters and MACs."""
     with screen(json, plugins=plugin) as shown:
@@ -48,7 +59,9 @@ def train(
     size: o.Size = None,
     seed: int = 0,
     recipe: Annotated[str, Option(help="default, paper, or a YAML file.")] = "default",
-    init: Annotated[Path | None, Option(help="Start from this checkpoint; its classes may differ.")] = None,
+    init: Annotated[
+        Path | None, Option(help="Start from this checkpoint; its classes may differ.")
+    ] = None,
     devices: Annotated[int, Option(help="GPUs, or CPU ranks, on each node.")] = 1,
     nodes: Annotated[int, Option(help="Nodes, each of which runs this same command.")] = 1,
     device: o.Device = "auto",
@@ -65,7 +78,11 @@ def train(
             recipe=recipe, init=init, devices=devices, nodes=nodes, device=device, labels=labels,
             wandb=wandb, watch=shown.watch, started=STARTED,
         )  # fmt: skip
-        shown.show(result, tables().trained, shlex.join(["nas-mask", "export", result.checkpoint, "--out", "shipped"]))
+        shown.show(
+            result,
+            tables().trained,
+            shlex.join(["nas-mask", "export", result.checkpoint, "--out", "shipped"]),
+        )
 
 
 @app.command("eval")
@@ -73,7 +90,9 @@ def evaluate(
     model: o.Model,
     data: o.Data,
     split: Annotated[str, Option(help="train, val, test or all.")] = "val",
-    predictions: Annotated[Path | None, Option(help="Write the scored detections to this JSON file.")] = None,
+    predictions: Annotated[
+        Path | None, Option(help="Write the scored detections to this JSON file.")
+    ] = None,
     labels: o.Labels = None,
     cache_dir: o.CacheDir = None,
     plugin: o.Plugins = None,
@@ -87,13 +106,21 @@ def evaluate(
 
 @app.command()
 def export(
-    source: Annotated[Path, Argument(metavar="RUN|MODEL", help="A search's folder, or a checkpoint.")],
+    source: Annotated[
+        Path, Argument(metavar="RUN|MODEL", help="A search's folder, or a checkpoint.")
+    ],
     out: o.Out,
-    formats: Annotated[str, Option("--format", help="Any of onnx, onnx-int8, ncnn and ncnn-fp16, between commas.")] = "onnx",
-    trial: Annotated[int | None, Option(help="A trial's number. Default: the front's knee.")] = None,
+    formats: Annotated[
+        str, Option("--format", help="Any of onnx, onnx-int8, ncnn and ncnn-fp16, between commas.")
+    ] = "onnx",
+    trial: Annotated[
+        int | None, Option(help="A trial's number. Default: the front's knee.")
+    ] = None,
     max_latency: o.MaxLatency = None,
     target: o.Target = None,
-    data: Annotated[str | None, Option(help="The dataset to verify on. Default: the one it was trained on.")] = None,
+    data: Annotated[
+        str | None, Option(help="The dataset to verify on. Default: the one it was trained on.")
+    ] = None,
     labels: o.Labels = None,
     cache_dir: o.CacheDir = None,
     plugin: o.Plugins = None,
@@ -106,7 +133,11 @@ def export(
             data=data, labels=labels,
         )  # fmt: skip
         path = next(iter(results.values())).path
-        shown.show(results, tables().exports, shlex.join(["nas-mask", "predict", path, "PHOTO.jpg", "--out", "seen"]))
+        shown.show(
+            results,
+            tables().exports,
+            shlex.join(["nas-mask", "predict", path, "PHOTO.jpg", "--out", "seen"]),
+        )
 
 
 @app.command()
@@ -115,13 +146,17 @@ def bench(
     target: o.Target = None,
     size: o.Size = None,
     classes: o.Classes = 3,
-    data: Annotated[str | None, Option(help="Take the images for end-to-end time from this dataset.")] = None,
+    data: Annotated[
+        str | None, Option(help="Take the images for end-to-end time from this dataset.")
+    ] = None,
     plugin: o.Plugins = None,
     json: o.Json = False,
 ) -> None:
     """Measure latency. For a run, time its candidates here and store that front."""
     with screen(json, plugins=plugin) as shown:
-        shown.show(api.bench(source, target=target, size=size, classes=classes, data=data), tables().speed)
+        shown.show(
+            api.bench(source, target=target, size=size, classes=classes, data=data), tables().speed
+        )
 
 
 @app.command()
@@ -138,23 +173,39 @@ def predict(
     """Detect in images or video; write drawn copies and JSON."""
     with screen(json, plugins=plugin) as shown:
         result = api.predict(
-            model, source, out, threshold=threshold, heatmap=heatmap, max_frames=max_frames, watch=shown.watch
+            model,
+            source,
+            out,
+            threshold=threshold,
+            heatmap=heatmap,
+            max_frames=max_frames,
+            watch=shown.watch,
         )
-        shown.show(result, lambda r: [f"{r.detections:,} detections in {r.frames:,} images: {r.file}"])
+        shown.show(
+            result, lambda r: [f"{r.detections:,} detections in {r.frames:,} images: {r.file}"]
+        )
 
 
 @app.command()
 def monitor(
     model: o.Model,
     source: o.Source,
-    compliant: Annotated[str | None, Option(help="The classes that count as properly masked, between commas.")] = None,
-    ignore: Annotated[str | None, Option(help="Classes that are no faces, such as a mask's own area.")] = None,
-    min_share: Annotated[float, Option(help="The alarm starts below this share of compliant faces.")] = 0.8,
+    compliant: Annotated[
+        str | None, Option(help="The classes that count as properly masked, between commas.")
+    ] = None,
+    ignore: Annotated[
+        str | None, Option(help="Classes that are no faces, such as a mask's own area.")
+    ] = None,
+    min_share: Annotated[
+        float, Option(help="The alarm starts below this share of compliant faces.")
+    ] = 0.8,
     window: Annotated[int, Option(help="Frames to smooth over; 1 is the paper's system.")] = 15,
     threshold: o.Threshold = None,
     max_frames: Annotated[int | None, Option(help="Stop after this many frames.")] = None,
     plugin: o.Plugins = None,
-    json: Annotated[bool, Option("--json", help="Print one document at the end, not a line per event.")] = False,
+    json: Annotated[
+        bool, Option("--json", help="Print one document at the end, not a line per event.")
+    ] = False,
 ) -> None:
     """Watch the share of masked faces; print alarm and gate events as JSON lines."""
     with screen(json, plugins=plugin) as shown:

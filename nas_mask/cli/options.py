@@ -15,11 +15,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-Data = Annotated[str, Argument(metavar="DATA", help="A dataset's folder or descriptor, an experiment file, or 'demo'.")]
-Arch = Annotated[str, Argument(metavar="ARCH", help="A preset, such as nano or smd-yolo, or an architecture YAML.")]
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA", help="A dataset's folder or descriptor, an experiment file, or 'demo'."
+    ),
+]
+Arch = Annotated[
+    str,
+    Argument(metavar="ARCH", help="A preset, such as nano or smd-yolo, or an architecture YAML."),
+]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A .ckpt, .onnx or .ncnn.param file.")]
 Run = Annotated[Path, Argument(metavar="RUN", help="A search's folder.")]
-Source = Annotated[str, Argument(metavar="SOURCE", help="An image, a folder, a video, or a camera's number.")]
+Source = Annotated[
+    str, Argument(metavar="SOURCE", help="An image, a folder, a video, or a camera's number.")
+]
 
 Out = Annotated[Path, Option(help="The folder to write to.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
@@ -31,13 +41,36 @@ Classes = Annotated[int, Option(help="The number of classes.")]
 Seeds = Annotated[int, Option(help="Trainings of each model.")]
 Labels = Annotated[str | None, Option(help="voc, yolo or coco, if the folder holds several.")]
 Device = Annotated[str, Option(help="Train on auto, cpu or cuda.")]
-Workers = Annotated[int | None, Option(help="Trainings at a time on this machine. Default: as many as fit.")]
-Target = Annotated[str | None, Option(help="Where latency is measured: onnx-cpu, ncnn-cpu, torch-cpu, torch-cuda or 'command:PROGRAM'.")]
-MaxLatency = Annotated[float | None, Option(metavar="MS", help="The most accurate model within this latency.")]
+Workers = Annotated[
+    int | None, Option(help="Trainings at a time on this machine. Default: as many as fit.")
+]
+Target = Annotated[
+    str | None,
+    Option(
+        help="Where latency is measured: onnx-cpu, ncnn-cpu, torch-cpu, torch-cuda or 'command:PROGRAM'."
+    ),
+]
+MaxLatency = Annotated[
+    float | None, Option(metavar="MS", help="The most accurate model within this latency.")
+]
 Trials = Annotated[list[int] | None, Option("--trial", help="A trial's number; may be repeated.")]
-MovedData = Annotated[Path | None, Option(help="Where the run's dataset lies on this machine, if it has moved.")]
-Storage = Annotated[str | None, Option(metavar="URL", help="A PostgreSQL URL. Default: a journal in the run's folder.")]
-Wandb = Annotated[str | None, Option(metavar="PROJECT", help="Log to this Weights & Biases project.")]
-Threshold = Annotated[float | None, Option(help="The least score of a detection. Default: the model's own.")]
-CacheDir = Annotated[Path | None, Option(help="A node-local folder for decoded images. Default: in the temporary folder.")]
-Plugins = Annotated[list[str] | None, Option("--plugin", help="Your own .py file or module that adds blocks.")]
+MovedData = Annotated[
+    Path | None, Option(help="Where the run's dataset lies on this machine, if it has moved.")
+]
+Storage = Annotated[
+    str | None,
+    Option(metavar="URL", help="A PostgreSQL URL. Default: a journal in the run's folder."),
+]
+Wandb = Annotated[
+    str | None, Option(metavar="PROJECT", help="Log to this Weights & Biases project.")
+]
+Threshold = Annotated[
+    float | None, Option(help="The least score of a detection. Default: the model's own.")
+]
+CacheDir = Annotated[
+    Path | None,
+    Option(help="A node-local folder for decoded images. Default: in the temporary folder."),
+]
+Plugins = Annotated[
+    list[str] | None, Option("--plugin", help="Your own .py file or module that adds blocks.")
+]

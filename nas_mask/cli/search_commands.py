@@ -20,21 +20,38 @@ def _on(run: Path, command: str, *more: str) -> str:
 def search(
     data: o.Data,
     out: o.Out,
-    time: Annotated[str | None, Option(help="A limit on this command. Default: 30m, unless --trials is given.")] = None,
+    time: Annotated[
+        str | None, Option(help="A limit on this command. Default: 30m, unless --trials is given.")
+    ] = None,
     trials: Annotated[int | None, Option(help="The run's total of trained candidates.")] = None,
-    trial_steps: Annotated[int | None, Option(help="Each trial's length. Default: from the first --time.")] = None,
-    space: Annotated[str | None, Option(help="default, papers, pretrained, or a YAML file.")] = None,
-    objectives: Annotated[str | None, Option(help="Of map, map50, latency, params and macs. Default: map,latency,params.")] = None,
+    trial_steps: Annotated[
+        int | None, Option(help="Each trial's length. Default: from the first --time.")
+    ] = None,
+    space: Annotated[
+        str | None, Option(help="default, papers, pretrained, or a YAML file.")
+    ] = None,
+    objectives: Annotated[
+        str | None,
+        Option(help="Of map, map50, latency, params and macs. Default: map,latency,params."),
+    ] = None,
     target: o.Target = None,
-    max_latency: Annotated[float | None, Option(metavar="MS", help="Train no slower candidate.")] = None,
-    max_params: Annotated[str | None, Option(metavar="N", help="Train no larger candidate, such as 500k.")] = None,
+    max_latency: Annotated[
+        float | None, Option(metavar="MS", help="Train no slower candidate.")
+    ] = None,
+    max_params: Annotated[
+        str | None, Option(metavar="N", help="Train no larger candidate, such as 500k.")
+    ] = None,
     workers: o.Workers = None,
-    gpus_per_trial: Annotated[int | None, Option(help="Run each trial under DDP on this many GPUs, or CPU ranks.")] = None,
+    gpus_per_trial: Annotated[
+        int | None, Option(help="Run each trial under DDP on this many GPUs, or CPU ranks.")
+    ] = None,
     strategy: Annotated[str | None, Option(help="tpe (the default) or random.")] = None,
     seed: int | None = None,
     storage: o.Storage = None,
     wandb: o.Wandb = None,
-    init_only: Annotated[bool, Option("--init-only", help="Set the run up for workers, and train nothing.")] = False,
+    init_only: Annotated[
+        bool, Option("--init-only", help="Set the run up for workers, and train nothing.")
+    ] = False,
     device: o.Device = "auto",
     labels: o.Labels = None,
     cache_dir: o.CacheDir = None,
@@ -51,13 +68,22 @@ def search(
             watch=shown.watch, started=STARTED,
         )  # fmt: skip
         if init_only:
-            shown.show(best, lambda _: [f"{out} is ready."], _on(out, "submit", "--workers", "4"), _on(out, "worker"))
+            shown.show(
+                best,
+                lambda _: [f"{out} is ready."],
+                _on(out, "submit", "--workers", "4"),
+                _on(out, "worker"),
+            )
             return
         steps = [_on(out, "finalize"), _on(out, "compare"), _on(out, "export", "--out", "shipped")]
         shown.show(
             best,
             lambda found: [*tables().front(found), f"Report: {out / 'report.html'}"],
-            *(steps if best else ["the same command again, to give it more time", _on(out, "status")]),
+            *(
+                steps
+                if best
+                else ["the same command again, to give it more time", _on(out, "status")]
+            ),
         )
 
 
@@ -119,7 +145,9 @@ def front(
     run: o.Run,
     target: o.Target = None,
     csv: Annotated[Path | None, Option(help="Also write it to this CSV file.")] = None,
-    plot: Annotated[Path | None, Option(help="Also draw it to this .png, .svg or .pdf file.")] = None,
+    plot: Annotated[
+        Path | None, Option(help="Also draw it to this .png, .svg or .pdf file.")
+    ] = None,
     json: o.Json = False,
 ) -> None:
     """Show the Pareto front."""
@@ -136,7 +164,9 @@ def finalize(
     epochs: o.Epochs = None,
     steps: o.Steps = None,
     time: Annotated[str | None, Option(help="The length of each training, such as 10m.")] = None,
-    devices: Annotated[int | None, Option(help="Run each training under DDP on this many GPUs.")] = None,
+    devices: Annotated[
+        int | None, Option(help="Run each training under DDP on this many GPUs.")
+    ] = None,
     workers: o.Workers = None,
     data: o.MovedData = None,
     device: o.Device = "auto",
@@ -156,7 +186,9 @@ def finalize(
 
 
 @app.command()
-def report(run: o.Run, target: o.Target = None, plugin: o.Plugins = None, json: o.Json = False) -> None:
+def report(
+    run: o.Run, target: o.Target = None, plugin: o.Plugins = None, json: o.Json = False
+) -> None:
     """Write RUN/report.html, also while the search runs."""
     with screen(json, plugins=plugin) as shown:
         shown.show({"path": str(api.report(run, target=target))}, lambda result: [result["path"]])
@@ -173,8 +205,15 @@ def compare(
     epochs: o.Epochs = None,
     steps: o.Steps = None,
     time: o.Time = None,
-    recipe: Annotated[str, Option(help="same, or paper for the references' own size and recipe.")] = "same",
-    require: Annotated[str | None, Option(help="Exit with 1 unless a winner 'dominates', or is 'not-dominated' by, every reference.")] = None,
+    recipe: Annotated[
+        str, Option(help="same, or paper for the references' own size and recipe.")
+    ] = "same",
+    require: Annotated[
+        str | None,
+        Option(
+            help="Exit with 1 unless a winner 'dominates', or is 'not-dominated' by, every reference."
+        ),
+    ] = None,
     target: o.Target = None,
     workers: o.Workers = None,
     data: o.MovedData = None,
@@ -200,7 +239,9 @@ def compare(
 def ablate(
     arch: o.Arch,
     data: o.Data,
-    out: Annotated[Path | None, Option(help="The folder to write to. Default: runs/ablate-ARCH.")] = None,
+    out: Annotated[
+        Path | None, Option(help="The folder to write to. Default: runs/ablate-ARCH.")
+    ] = None,
     seeds: o.Seeds = 1,
     epochs: o.Epochs = None,
     steps: o.Steps = None,

@@ -15,7 +15,9 @@ _EXAMPLES = 3
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Table:
     made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for place, name in enumerate(header):
-        made.add_column(Text(name), justify="left" if place < text_columns else "right", overflow="fold")
+        made.add_column(
+            Text(name), justify="left" if place < text_columns else "right", overflow="fold"
+        )
     for row in rows:
         made.add_row(*(Text(_cell(value)) for value in row))
     return made
@@ -23,13 +25,27 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: in
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:.3f}" if abs(value) < 1 else f"{value:.2f}" if value < 100 else f"{value:,.0f}"
+        return (
+            f"{value:.3f}" if abs(value) < 1 else f"{value:.2f}" if value < 100 else f"{value:,.0f}"
+        )
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def front_table(front: Sequence[Any]) -> Table:
     header = ["trial", "mAP50", "mAP50-95", "ms", "FPS", "params", "MMACs", "size"]
-    rows = [[str(e.trial), e.map50, e.map, e.latency_ms, round(e.fps), e.params, round(e.macs / 1e6), e.size] for e in front]
+    rows = [
+        [
+            str(e.trial),
+            e.map50,
+            e.map,
+            e.latency_ms,
+            round(e.fps),
+            e.params,
+            round(e.macs / 1e6),
+            e.size,
+        ]
+        for e in front
+    ]
     return table(header, rows)
 
 
@@ -48,7 +64,9 @@ def data(summary: Any) -> Parts:
     for title, splits in (("on disk", summary.splits), ("as used", summary.used)):
         if splits:
             rows = [["images", *(own.images for own in splits.values())]]
-            rows += [[name, *(own.boxes[name] for own in splits.values())] for name in summary.classes]
+            rows += [
+                [name, *(own.boxes[name] for own in splits.values())] for name in summary.classes
+            ]
             yield ""
             yield table([title, *splits], rows)
     sizes = ", ".join(f"{share}%: {side:g}" for share, side in summary.box_sizes.items())
@@ -117,12 +135,25 @@ def submission(result: Any) -> Parts:
 def exports(results: dict[str, Any]) -> Parts:
     header = ["format", "file", "mAP50", "mAP50-95", "checkpoint's", "ms", "end to end", "KiB"]
     rows = [
-        [name, e.path, e.map50, e.map, e.checkpoint_map, e.latency_ms, e.end_to_end_ms, e.bytes // 1024]
+        [
+            name,
+            e.path,
+            e.map50,
+            e.map,
+            e.checkpoint_map,
+            e.latency_ms,
+            e.end_to_end_ms,
+            e.bytes // 1024,
+        ]
         for name, e in results.items()
     ]
     yield table(header, rows, text_columns=2)
     first = next(iter(results.values()))
-    scored = f"mAP on the {first.split} split, with weights of {first.steps} steps. " if first.split else ""
+    scored = (
+        f"mAP on the {first.split} split, with weights of {first.steps} steps. "
+        if first.split
+        else ""
+    )
     yield f"{scored}One thread of {first.device}."
 
 
@@ -136,16 +167,40 @@ def speed(result: Any) -> Parts:
 
 
 def models(result: Any) -> Parts:
-    header = ["model", "mAP50", "mAP50-95", "±", "P", "R", "F1", "params", "MMACs", "KiB", "ms", "end to end", "size"]
+    header = [
+        "model",
+        "mAP50",
+        "mAP50-95",
+        "±",
+        "P",
+        "R",
+        "F1",
+        "params",
+        "MMACs",
+        "KiB",
+        "ms",
+        "end to end",
+        "size",
+    ]
     rows = [
         [m.name + "*" * m.still_improving, m.map50, m.map, m.map_spread, m.precision, m.recall, m.f1,
          m.params, round(m.macs / 1e6), m.bytes // 1024, m.latency_ms, m.end_to_end_ms, m.size]
         for m in result.models
     ]  # fmt: skip
-    yield table(header, rows)
+    if result.changes:
+        header[:1] = result.changes
+        for row, m in zip(rows, result.models, strict=True):
+            row[:1] = ["x" * (change in m.changes) for change in result.changes]
+    yield table(header, rows, text_columns=max(1, len(result.changes)))
     classes = list(result.models[0].per_class)
     yield ""
-    yield table(["AP50", *classes], [[m.name, *(m.per_class[c].map50 for c in classes)] for m in result.models])
+    yield table(
+        ["AP50", *classes],
+        [
+            [m.name + "*" * m.still_improving, *(m.per_class[c].map50 for c in classes)]
+            for m in result.models
+        ],
+    )
     yield result.method
     if any(model.still_improving for model in result.models):
         yield "* was still improving; more --steps may change its result."

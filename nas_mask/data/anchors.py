@@ -2,7 +2,22 @@
 
 import numpy as np
 
-ANCHOR_METHODS = ("kmeans", "kmeans++")
+ANCHOR_METHODS = ("kmeans", "kmeans++", "stock")
+# Darknet's anchors for COCO at input 416, by their number.
+STOCK_ANCHORS = {
+    6: [(10, 14), (23, 27), (37, 58), (81, 82), (135, 169), (344, 319)],
+    9: [
+        (10, 13),
+        (16, 30),
+        (33, 23),
+        (30, 61),
+        (62, 45),
+        (59, 119),
+        (116, 90),
+        (156, 198),
+        (373, 326),
+    ],
+}
 _MAX_BOXES = 3000
 _RUNS = 5
 

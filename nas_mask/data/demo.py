@@ -48,7 +48,9 @@ def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, list[str]]:
     for _ in range(6):
         corner = random.integers(0, 256, 2)
         other = corner + random.integers(8, 60, 2)
-        cv2.rectangle(image, corner.tolist(), other.tolist(), random.integers(0, 256, 3).tolist(), -1)
+        cv2.rectangle(
+            image, corner.tolist(), other.tolist(), random.integers(0, 256, 3).tolist(), -1
+        )
     rows = []
     cells = [(x, y) for x in range(0, width, 64) for y in range(0, height, 64)]
     for left, top in random.permutation(cells)[: random.integers(1, 6)].tolist():
@@ -63,7 +65,13 @@ def draw_scene(random: np.random.Generator) -> tuple[np.ndarray, list[str]]:
 
 
 def _draw_face(
-    image: np.ndarray, x: int, y: int, radius: int, tall: int, kind: str, random: np.random.Generator
+    image: np.ndarray,
+    x: int,
+    y: int,
+    radius: int,
+    tall: int,
+    kind: str,
+    random: np.random.Generator,
 ) -> None:
     def oval(across: float, down: float, wide: float, high: float, colour: list[int]) -> None:
         centre = (round(x + across * radius), round(y + down * tall))

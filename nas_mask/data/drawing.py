@@ -35,7 +35,9 @@ def draw_boxes(
             (width, height), _ = cv2.getTextSize(captions[place], _FONT, scale, 1)
             line = max(top, height + 3)
             cv2.rectangle(canvas, (left, line - height - 3), (left + width, line), colour, -1)
-            cv2.putText(canvas, captions[place], (left, line - 2), _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA)
+            cv2.putText(
+                canvas, captions[place], (left, line - 2), _FONT, scale, (0, 0, 0), 1, cv2.LINE_AA
+            )
     return canvas
 
 

@@ -100,7 +100,9 @@ class Sampler:
 
         shifts = self._draw_shifts(random, linear, windows, images)
         room = (windows[..., 2:] - windows[..., :2] - extents) / 2
-        places = (windows[..., 2:] + windows[..., :2]) / 2 + room * random.uniform(-1, 1, room.shape)
+        places = (windows[..., 2:] + windows[..., :2]) / 2 + room * random.uniform(
+            -1, 1, room.shape
+        )
         centred = places - np.einsum("...ij,...j", linear, self._centres[objects])
         shifts = np.where(around_object[..., None] & (own[..., None] | cropping), centred, shifts)
 
@@ -214,8 +216,12 @@ class Sampler:
         targets[:, 0] = np.concatenate([place, follower[again]])
         step = np.concatenate([step, step[again]])
         counts = np.bincount(step, minlength=PLAN_STEPS)
-        padded = np.tile(np.array([-1, 0, 0, 0, 8, 8], np.float32), (PLAN_STEPS, counts.max() + 1, 1))
-        padded[np.arange(padded.shape[1]) < counts[:, None]] = targets[np.argsort(step, kind="stable")]
+        padded = np.tile(
+            np.array([-1, 0, 0, 0, 8, 8], np.float32), (PLAN_STEPS, counts.max() + 1, 1)
+        )
+        padded[np.arange(padded.shape[1]) < counts[:, None]] = targets[
+            np.argsort(step, kind="stable")
+        ]
         return padded, counts
 
 

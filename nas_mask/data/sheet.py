@@ -42,4 +42,7 @@ def write_sheet(dataset: Dataset, size: int, path: Path) -> None:
     for place, canvas in enumerate(canvases.clamp(0, 255).byte().numpy()):
         rows = plan.targets[0][plan.targets[0, :, 0] == place]
         add(canvas, rows[:, 2:], rows[:, 1].astype(int))
-    save_image(path, np.vstack([np.hstack(row) for row in np.reshape(tiles, (-1, _COLUMNS, *tiles[0].shape))]))
+    save_image(
+        path,
+        np.vstack([np.hstack(row) for row in np.reshape(tiles, (-1, _COLUMNS, *tiles[0].shape))]),
+    )

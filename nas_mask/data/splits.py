@@ -31,7 +31,9 @@ def make_splits(dataset: Dataset, groups: np.ndarray, seed: int) -> Dataset:
             continue
         twin = dict(zip(groups[splits[name]].tolist(), splits[name].tolist(), strict=True))
         for image in train[leaked]:
-            cause = f"duplicate: left out of training; {name} has {dataset.files[twin[groups[image]]]}"
+            cause = (
+                f"duplicate: left out of training; {name} has {dataset.files[twin[groups[image]]]}"
+            )
             problems.append(Problem(dataset.files[image], "duplicate", cause))
         train = train[~leaked]
     if "val" not in splits:
@@ -103,6 +105,8 @@ def announce(dataset: Dataset, train_on: str, score_on: str) -> None:
     log.info("Training on %d images, scoring on %d (%s).", *counts, score_on)
     for kind, count in Counter(problem.kind for problem in dataset.problems).items():
         log.warning("Data: %s (%d); `nas-mask data` lists the files.", kind, count)
-    for split in dict.fromkeys([score_on, final_split(dataset)] if train_on == "fit" else [score_on]):
+    for split in dict.fromkeys(
+        [score_on, final_split(dataset)] if train_on == "fit" else [score_on]
+    ):
         for warning in scarce_classes(dataset, split):
             log.warning("Data: %s.", warning)

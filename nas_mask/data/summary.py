@@ -50,11 +50,15 @@ def summarise(source: DataSource, dataset: Dataset, size: int) -> DataSummary:
         problems, used = [problem._asdict() for problem in prepared.problems], _count(prepared)
         for split in sorted({"selection", "val", "test"} & set(prepared.splits)):
             kind = "scarce class"
-            problems += [{"file": ".", "kind": kind, "problem": w} for w in scarce_classes(prepared, split)]
+            problems += [
+                {"file": ".", "kind": kind, "problem": w} for w in scarce_classes(prepared, split)
+            ]
     named = {problem["file"] for problem in problems if problem["kind"] == "duplicate"}
     for image in np.flatnonzero(groups != np.arange(len(groups))):
         if not {file := dataset.files[image], first := dataset.files[groups[image]]} & named:
-            problems.append({"file": file, "kind": "duplicate", "problem": f"duplicate: of {first}"})
+            problems.append(
+                {"file": file, "kind": "duplicate", "problem": f"duplicate: of {first}"}
+            )
     shapes = dataset.box_shapes(np.arange(len(dataset.files)), size)
     if not len(shapes):
         raise UserError(f"{dataset.root}: has no usable box")

@@ -1,23 +1,30 @@
 """A detector's speed: the network alone, and from image to detections."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import cv2
 import numpy as np
 
+from nas_mask.base.errors import UserError
 from nas_mask.base.values import Value
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.demo import draw_scene
 from nas_mask.data.images import load_image
 from nas_mask.deploy.detector import Detector
-from nas_mask.deploy.targets import check_target, device_name, load_on, network_call, time_by_command, time_calls, time_networks
+from nas_mask.deploy.targets import (
+    check_target,
+    device_name,
+    load_on,
+    network_call,
+    time_by_command,
+    time_calls,
+    time_networks,
+)
 from nas_mask.deploy.timing import COMMAND_PREFIX
 from nas_mask.models.checkpoint import Model
-from nas_mask.base.errors import UserError
-from pathlib import Path
 
 _IMAGES = 8
 _SECONDS_EACH = 0.4
@@ -40,10 +47,14 @@ def sample_images(dataset: Dataset | None, split: str) -> list[np.ndarray]:
         random = np.random.default_rng(0)
         return [cv2.resize(draw_scene(random)[0][..., ::-1], (640, 480)) for _ in range(_IMAGES)]
     images = dataset.split(split)
-    return [load_image(dataset.path(i)) for i in images[:: max(1, len(images) // _IMAGES)][:_IMAGES]]
+    return [
+        load_image(dataset.path(i)) for i in images[:: max(1, len(images) // _IMAGES)][:_IMAGES]
+    ]
 
 
-def time_detectors(target: str, detectors: Sequence[Detector], images: list[np.ndarray]) -> list[Speed]:
+def time_detectors(
+    target: str, detectors: Sequence[Detector], images: list[np.ndarray]
+) -> list[Speed]:
     """All in one pass."""
 
     def detect_all(detector: Detector) -> None:
@@ -52,7 +63,10 @@ def time_detectors(target: str, detectors: Sequence[Detector], images: list[np.n
 
     calls: list[Callable[[], object]] = []
     for detector in detectors:
-        calls += [network_call(detector.runtime, detector.signature.size), partial(detect_all, detector)]
+        calls += [
+            network_call(detector.runtime, detector.signature.size),
+            partial(detect_all, detector),
+        ]
     with one_opencv_thread():
         times = time_calls(target, calls, _SECONDS_EACH)
     return [

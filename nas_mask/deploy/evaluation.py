@@ -9,7 +9,7 @@ from nas_mask.base.progress import log
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.images import load_image
 from nas_mask.deploy.detector import Detector
-from nas_mask.metrics.accuracy import score
+from nas_mask.metrics.accuracy import score_images
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.models.detections import SCORING_THRESHOLD, Detections
 
@@ -28,7 +28,9 @@ def detect_split(detector: Detector, dataset: Dataset, split: str) -> list[Detec
     with ThreadPoolExecutor(2) as readers:
         for start in range(0, len(images), _READ_AHEAD):
             chosen = images[start : start + _READ_AHEAD]
-            for image in readers.map(load_image, map(dataset.path, chosen), dataset.digests[chosen]):
+            for image in readers.map(
+                load_image, map(dataset.path, chosen), dataset.digests[chosen]
+            ):
                 boxes, scores, labels = detector(image, SCORING_THRESHOLD)
                 known = numbers[labels] >= 0
                 found.append(Detections(boxes[known], scores[known], numbers[labels][known]))
@@ -36,4 +38,4 @@ def detect_split(detector: Detector, dataset: Dataset, split: str) -> list[Detec
 
 
 def score_split(found: list[Detections], dataset: Dataset, split: str) -> Accuracy:
-    return score([dataset.truth(image) for image in dataset.split(split)], found, dataset.classes)
+    return score_images(dataset, dataset.split(split), found)

@@ -74,7 +74,9 @@ class Exporter:
         if "onnx-int8" in names and self._dataset is None:
             raise UserError("onnx-int8 is calibrated on training images; name them with --data")
         if self._dataset is None:
-            log.warning("Without --data the export is compared with the checkpoint, but not scored.")
+            log.warning(
+                "Without --data the export is compared with the checkpoint, but not scored."
+            )
         try:
             out.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory() as scratch:

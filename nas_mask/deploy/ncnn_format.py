@@ -32,7 +32,9 @@ def write_ncnn(network: Network, param: Path, half: bool = False) -> None:
     size = network.architecture.size
     with tempfile.TemporaryDirectory() as scratch:
         with hushed():
-            trace = torch.jit.trace(_AsTuple(network).eval(), torch.zeros(1, 3, size, size), check_trace=False)
+            trace = torch.jit.trace(
+                _AsTuple(network).eval(), torch.zeros(1, 3, size, size), check_trace=False
+            )
             trace.save(f"{scratch}/model.pt")
         converter = Path(package.origin).with_name("pnnx")
         command = [str(converter), "model.pt", f"inputshape=[1,3,{size},{size}]", f"fp16={half:d}"]

@@ -59,7 +59,15 @@ def shipped_graph(network: Network) -> onnx.ModelProto:
     model: onnx.ModelProto = program.model_proto
     graph = model.graph
     # The exporter notes source paths of this machine on every part.
-    for part in (model, graph, *graph.node, *graph.value_info, *graph.input, *graph.output, *graph.initializer):
+    for part in (
+        model,
+        graph,
+        *graph.node,
+        *graph.value_info,
+        *graph.input,
+        *graph.output,
+        *graph.initializer,
+    ):
         del part.metadata_props[:]
         part.doc_string = ""
     return model

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -121,8 +121,8 @@ def time_by_command(target: str, path: Path, size: int) -> float:
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         raise UserError(f"the timing command '{command}' did not run: {error}") from error
     last = ended.stdout.strip().rpartition("\n")[2].strip().removesuffix("ms")
-    if not ended.returncode and re.fullmatch(r"\d*\.?\d+(e[+-]?\d+)?\s*", last):
-        if 0 < float(last) < math.inf:
+    with suppress(ValueError):
+        if not ended.returncode and 0 < float(last) < math.inf:
             return float(last)
     raise UserError(
         f"the timing command '{command}' must print milliseconds as its last line; it exited with "

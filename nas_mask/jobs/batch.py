@@ -32,7 +32,12 @@ class _FixedAgenda:
 
 
 def run_jobs(
-    board: Board, worker: Worker, jobs: Mapping[str, Job], deadline: float, what: str, watch: Watcher
+    board: Board,
+    worker: Worker,
+    jobs: Mapping[str, Job],
+    deadline: float,
+    what: str,
+    watch: Watcher,
 ) -> dict[str, Result]:
     """Trains those of `jobs` that have no result yet. Failures are returned, not raised."""
     with board.lock:
@@ -46,7 +51,9 @@ def run_jobs(
     def tick(running: dict[str, float]) -> None:
         finished = agenda.finished()
         done = min(len(jobs), finished + sum(running.values()))
-        left = (time.time() - began) * (len(jobs) - done) / (done - before) if done > before else None
+        left = (
+            (time.time() - began) * (len(jobs) - done) / (done - before) if done > before else None
+        )
         watch(Progress(f"{what}: {finished} of {len(jobs)} trained", done / len(jobs), left))
 
     if not agenda.is_done():

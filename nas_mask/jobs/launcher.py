@@ -19,7 +19,14 @@ from nas_mask.jobs.resources import Slot
 STORAGE_VARIABLE = "NAS_MASK_STORAGE"
 # A scheduler's ranks are not ours, and trials have no business with the storage's password.
 _WITHHELD = ("SLURM_", "MASTER_", "TORCHELASTIC_", "PGPASSWORD", STORAGE_VARIABLE)
-_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "WORLD_SIZE", "JSM_NAMESPACE_RANK")
+_RANK_VARIABLES = (
+    "RANK",
+    "LOCAL_RANK",
+    "NODE_RANK",
+    "GROUP_RANK",
+    "WORLD_SIZE",
+    "JSM_NAMESPACE_RANK",
+)
 
 
 @dataclass

@@ -10,7 +10,7 @@ from nas_mask.deploy.timing import Timing
 from nas_mask.metrics.scores import Accuracy
 
 JOB_FILE, RESULT_FILE, MODEL_FILE, LOG_FILE = "job.json", "result.json", "model.ckpt", "log.txt"
-DATASET_FILE = "dataset.npz"
+DATASET_FILE, MATCHES_FILE = "dataset.npz", "matches.npz"
 
 
 class Job(Value):
@@ -26,6 +26,7 @@ class Job(Value):
     train_on: str = "train"
     score_on: str = "val"
     init: str | None = None
+    detailed: bool = False  # for comparisons: also score midway, and keep the matches
     # A search's candidate is timed and checked against the limits before it trains.
     target: str | None = None
     max_latency: float | None = None
@@ -62,6 +63,7 @@ class Result(Value):
     startup_seconds: float = 0
     scoring_seconds: float = 0
     accuracy: Accuracy | None = None
+    midway_map: float | None = None
 
     def save(self, folder: Path) -> None:
         write_json(folder / RESULT_FILE, self.to_json())

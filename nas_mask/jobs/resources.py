@@ -36,9 +36,7 @@ def visible_gpus(device: str) -> list[str]:
     return inherited.split(",")[:count] if inherited else [str(gpu) for gpu in range(count)]
 
 
-def plan_slots(
-    gpus: list[str], workers: int | None, ranks: int, nodes: int = 1
-) -> list[Slot]:
+def plan_slots(gpus: list[str], workers: int | None, ranks: int, nodes: int = 1) -> list[Slot]:
     """Small networks use a core or a share of a GPU best, so run many trainings side by side."""
     cores = usable_cores()
     if gpus and len(gpus) < ranks:
@@ -55,6 +53,12 @@ def plan_slots(
     threads = max(1, cores // (workers * ranks))
     neighbours = -(-workers // len(teams))
     return [
-        Slot(min(threads, 2) if gpus else threads, ranks, teams[number % len(teams)], neighbours, nodes)
+        Slot(
+            min(threads, 2) if gpus else threads,
+            ranks,
+            teams[number % len(teams)],
+            neighbours,
+            nodes,
+        )
         for number in range(workers)
     ]

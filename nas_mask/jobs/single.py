@@ -14,7 +14,15 @@ from nas_mask.base.signals import StopRequest
 from nas_mask.base.values import differences
 from nas_mask.data.dataset import Dataset
 from nas_mask.jobs.launcher import Launcher
-from nas_mask.jobs.records import DATASET_FILE, JOB_FILE, LOG_FILE, MODEL_FILE, RESULT_FILE, Job, Result
+from nas_mask.jobs.records import (
+    DATASET_FILE,
+    JOB_FILE,
+    LOG_FILE,
+    MODEL_FILE,
+    RESULT_FILE,
+    Job,
+    Result,
+)
 from nas_mask.jobs.resources import Slot
 from nas_mask.jobs.trial import Trial
 from nas_mask.training.module import STATE_FILE
@@ -24,10 +32,18 @@ Report = Callable[[dict[str, float]], None]
 
 
 def train_in_folder(
-    folder: Path, job: Job, dataset: Dataset, slot: Slot, started: float, wandb: str | None, report: Report
+    folder: Path,
+    job: Job,
+    dataset: Dataset,
+    slot: Slot,
+    started: float,
+    wandb: str | None,
+    report: Report,
 ) -> Result:
     """On several nodes, every node makes this call with the same shared folder."""
-    node = os.environ.get("NODE_RANK", os.environ.get("SLURM_NODEID", "0")) if slot.nodes > 1 else "0"
+    node = (
+        os.environ.get("NODE_RANK", os.environ.get("SLURM_NODEID", "0")) if slot.nodes > 1 else "0"
+    )
     try:
         folder.mkdir(parents=True, exist_ok=True)
         alone = FileLock(folder / f".node{node}.lock").acquire(timeout=0)
@@ -61,11 +77,15 @@ def _set_up(folder: Path, job: Job, dataset: Dataset) -> None:
         raise UserError(f"{folder}: holds other work; choose another --out")
     if holds_work:
         before = Job.load(folder)
-        longer = (job.steps or 0) > (before.steps or 1e18) or (job.seconds or 0) > (before.seconds or 1e18)
+        longer = (job.steps or 0) > (before.steps or 1e18) or (job.seconds or 0) > (
+            before.seconds or 1e18
+        )
         comparable = before.replace(steps=job.steps, seconds=job.seconds) if longer else before
         changes = differences(comparable.to_json(), job.to_json())
         if changes := changes + Dataset.load(folder / DATASET_FILE).differences(dataset):
-            raise UserError(f"{folder}: holds another training ({'; '.join(changes)}). Choose another --out")
+            raise UserError(
+                f"{folder}: holds another training ({'; '.join(changes)}). Choose another --out"
+            )
         if longer:
             log.warning("A longer training has another schedule, so it starts from the beginning.")
             (folder / STATE_FILE).unlink(missing_ok=True)
@@ -81,7 +101,10 @@ def _for_node(slot: Slot, node: str) -> Slot:
         return slot
     if "MASTER_ADDR" not in os.environ:
         raise UserError("--nodes needs MASTER_ADDR set to the first node's address, on every node")
-    meeting = {"MASTER_ADDR": os.environ["MASTER_ADDR"], "MASTER_PORT": os.environ.get("MASTER_PORT", "29500")}
+    meeting = {
+        "MASTER_ADDR": os.environ["MASTER_ADDR"],
+        "MASTER_PORT": os.environ.get("MASTER_PORT", "29500"),
+    }
     return replace(slot, environment={**meeting, "NODE_RANK": node})
 
 

@@ -63,7 +63,9 @@ class WorkerTask:
         return import_extra("submitit", "slurm").helpers.DelayedSubmission(WorkerTask(self.command))
 
 
-def submit_workers(run: Path, allocation: Allocation, options: list[str], dry_run: bool) -> Submission:
+def submit_workers(
+    run: Path, allocation: Allocation, options: list[str], dry_run: bool
+) -> Submission:
     import_extra("submitit", "slurm")
     from submitit.core.utils import FailedJobError
     from submitit.slurm.slurm import SlurmExecutor

@@ -16,10 +16,11 @@ from nas_mask.base.machine import processor_name
 from nas_mask.base.progress import log
 from nas_mask.data.dataset import Dataset
 from nas_mask.deploy.targets import time_networks
-from nas_mask.jobs.records import DATASET_FILE, MODEL_FILE, RESULT_FILE, Job, Result
+from nas_mask.jobs.records import DATASET_FILE, MATCHES_FILE, MODEL_FILE, RESULT_FILE, Job, Result
 from nas_mask.jobs.tracking import Tracker
-from nas_mask.metrics.accuracy import score
+from nas_mask.metrics.accuracy import score_images
 from nas_mask.metrics.cost import count_macs, count_params
+from nas_mask.metrics.resampling import Matches
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
 from nas_mask.training.fitting import fit
@@ -71,7 +72,9 @@ class Trial:
         if job.init and not (self.folder / STATE_FILE).exists():
             _adopt(model, Path(job.init))
         name = str(self.folder.relative_to(self.root)) if self.folder != self.root else "train"
-        tracker = Tracker(self.wandb if leads else None, self.root.name, name, self.folder, job.to_json())
+        tracker = Tracker(
+            self.wandb if leads else None, self.root.name, name, self.folder, job.to_json()
+        )
 
         def report(metrics: dict[str, float]) -> None:
             facts.setdefault("startup_seconds", time.time() - self.started)
@@ -84,14 +87,20 @@ class Trial:
             task = Task(
                 model, Recipe.parse(job.recipe), dataset, images, scored, job.seed, job.steps,
                 job.seconds, self.folder, bool(job.init or architecture.pretrained), self.placement,
-                self.started, report,
+                self.started, job.detailed, report,
             )  # fmt: skip
             if not (fitted := fit(task)):
                 return
-            accuracy = score([dataset.truth(i) for i in scored], fitted.found, dataset.classes)
+            accuracy = score_images(dataset, scored, fitted.found)
             facts["scoring_seconds"] += time.time()
             facts.update(steps=fitted.position.step, seconds=fitted.position.seconds)
             facts.update(accuracy=accuracy, hardware=self._hardware())
+            if job.detailed:
+                facts["midway_map"] = fitted.position.midway_map
+                truths = [dataset.truth(image) for image in scored]
+                Matches.of(truths, fitted.found, len(dataset.classes)).save(
+                    self.folder / MATCHES_FILE
+                )
             origin = {
                 "steps": facts["steps"], "seed": job.seed, "hardware": facts["hardware"],
                 "trained_on": job.train_on, "images": len(images), "recipe": job.recipe,

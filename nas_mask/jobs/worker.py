@@ -125,7 +125,9 @@ class Worker:
             cause = f"{_ending(process)}, {MAX_CRASHES} times; see {lease.job}/{LOG_FILE}"
             if running.hung:
                 cause = f"timed out: no progress for {self._hang_seconds:g} s"
-            result = Result(state="failed", cause=cause, finished=time.time(), host=socket.gethostname())
+            result = Result(
+                state="failed", cause=cause, finished=time.time(), host=socket.gethostname()
+            )
             result.save(folder)
             (folder / "state.ckpt").unlink(missing_ok=True)
         for leftover in folder.glob(".*.ckpt"):
@@ -143,7 +145,9 @@ class Worker:
     def _beat(self, stopped: threading.Event) -> None:
         while not stopped.wait(lease_seconds() / 12):
             for own in list(self._running.values()):
-                if not self._board.renew(own.lease) and not Result.load(self._board.root / own.lease.job):
+                if not self._board.renew(own.lease) and not Result.load(
+                    self._board.root / own.lease.job
+                ):
                     self._lost.add(own.lease)
 
     def _wind_down(self) -> None:
@@ -152,7 +156,9 @@ class Worker:
             end = time.monotonic() + _SAVE_GRACE
             for own in self._running.values():
                 self._launcher.signal(own.process, number)
-            while time.monotonic() < end and any(o.process.exit is None for o in self._running.values()):
+            while time.monotonic() < end and any(
+                o.process.exit is None for o in self._running.values()
+            ):
                 self._launcher.poll(0.05)
         for own in self._running.values():
             self._board.release(own.lease)

@@ -7,7 +7,7 @@ import torch
 from torchmetrics.detection import MeanAveragePrecision
 
 from nas_mask.base.errors import UserError
-from nas_mask.data.dataset import COUNTED, CROWD, DIFFICULT, Truth
+from nas_mask.data.dataset import COUNTED, CROWD, DIFFICULT, Dataset, Truth
 from nas_mask.metrics.scores import RECALLS, Accuracy, ClassAccuracy
 from nas_mask.models.detections import MAX_DETECTIONS, Detections
 
@@ -47,6 +47,10 @@ def score(truths: Sequence[Truth], found: Sequence[Detections], classes: Sequenc
         },
         **_best_operating_point(precisions[0], scores[0]),
     )
+
+
+def score_images(dataset: Dataset, images: np.ndarray, found: Sequence[Detections]) -> Accuracy:
+    return score([dataset.truth(image) for image in images], found, dataset.classes)
 
 
 def _target(truth: Truth) -> dict[str, torch.Tensor]:

@@ -140,12 +140,14 @@ class Architecture(Value):
             given = getattr(self, name)
             if not self.timm and len(set(given)) != 1 and len(given) != len(self.widths):
                 raise ValueError(f"{name}: give one, or one for each of {len(self.widths)} widths")
-        if not self.timm and self.heads > len(self.widths) + 1 or self.strides[0] < 2:
+        if (not self.timm and self.heads > len(self.widths) + 1) or self.strides[0] < 2:
             raise ValueError(f"heads: {self.heads} need more stages than {len(self.widths)}")
         if self.strides[-1] > MAX_STRIDE:
             raise ValueError(f"stem and stages reach stride {self.strides[-1]}; the most is 32")
         if self.finest_from_prediction and self.neck != "fpn":
             raise ValueError("finest_from_prediction needs the fpn neck")
+        if self.anchors == "stock" and self.heads > 3 and HEADS[self.head].anchored:
+            raise ValueError("anchors: stock ones exist for 2 or 3 heads")
         if self.pretrained and not self.timm:
             raise ValueError("pretrained: only a timm backbone has pretrained weights")
 

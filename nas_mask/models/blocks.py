@@ -62,7 +62,9 @@ class _CrossStage(nn.Module):
     def __init__(self, width: int, inner: int, depth: int, activation: str) -> None:
         super().__init__()
         conv = partial(Conv, activation=activation)
-        units = [Residual(conv(inner, width // 2, 1), conv(width // 2, inner, 3)) for _ in range(depth)]
+        units = [
+            Residual(conv(inner, width // 2, 1), conv(width // 2, inner, 3)) for _ in range(depth)
+        ]
         self.deep = nn.Sequential(conv(width, inner, 1), *units, conv(inner, inner, 1))
         self.shortcut = conv(width, inner, 1)
         self.merge = conv(2 * inner, width, 1)
@@ -112,7 +114,9 @@ def shuffle(inputs: int, width: int, depth: int, activation: str) -> Stage:
 
 def residual(inputs: int, width: int, depth: int, activation: str, convs: int = 2) -> Stage:
     """A strided 3x3 convolution, then `depth` units of `convs` more around a shortcut."""
-    units = [Residual(*(Conv(width, width, 3, activation) for _ in range(convs))) for _ in range(depth)]
+    units = [
+        Residual(*(Conv(width, width, 3, activation) for _ in range(convs))) for _ in range(depth)
+    ]
     return PlainStage(width, Conv(inputs, width, 3, activation, 2), *units)
 
 

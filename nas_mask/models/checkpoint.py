@@ -11,7 +11,7 @@ import torch
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import write_bytes
-from nas_mask.data.anchors import fit_anchors
+from nas_mask.data.anchors import STOCK_ANCHORS, fit_anchors
 from nas_mask.data.dataset import Dataset
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.decoding import HEADS
@@ -50,7 +50,9 @@ def make_signature(
     head = HEADS[architecture.head]
     sides = np.repeat(architecture.strides, head.priors_per_cell) * _ANCHOR_FREE_PRIOR
     priors = np.stack([sides, sides], axis=1)
-    if head.anchored and shapes is not None:
+    if architecture.anchors == "stock":
+        priors = np.array(STOCK_ANCHORS[len(priors)]) * architecture.size / 416
+    elif head.anchored and shapes is not None:
         priors = fit_anchors(shapes, len(priors), architecture.anchors)
     return Signature(
         classes=classes,
@@ -115,7 +117,11 @@ class Model:
             target, source = own[name], given[name]
             if ".prediction." not in name:
                 copied += target.copy_(source).numel() if target.shape == source.shape else 0
-            elif donor.signature.head == self.signature.head and target.shape[1:] == source.shape[1:]:
-                target, source = (t.unflatten(0, (head.priors_per_cell, -1)) for t in (target, source))
+            elif (
+                donor.signature.head == self.signature.head and target.shape[1:] == source.shape[1:]
+            ):
+                target, source = (
+                    t.unflatten(0, (head.priors_per_cell, -1)) for t in (target, source)
+                )
                 target[:, rows(self.signature)] = source[:, rows(donor.signature)]
         return copied / sum(tensor.numel() for tensor in own.values())

@@ -43,14 +43,18 @@ class HeadKind(NamedTuple):
 HEADS = {
     "anchor_free": HeadKind(False, _anchor_free, "shift = (tx, ty) and factor = exp(tw, th)."),
     "yolov4": HeadKind(True, _yolov4, "shift = sigmoid(tx, ty) - 0.5 and factor = exp(tw, th)."),
-    "yolov5": HeadKind(True, _yolov5, "shift = 2 sigmoid(tx, ty) - 1 and factor = (2 sigmoid(tw, th))^2."),
+    "yolov5": HeadKind(
+        True, _yolov5, "shift = 2 sigmoid(tx, ty) - 1 and factor = (2 sigmoid(tw, th))^2."
+    ),
 }
 
 
 def prior_table(strides: Sequence[int], shapes: Sequence[Sequence[float]], side: int) -> np.ndarray:
     """[priors, 5] cell centre, stride and prior size, in the order of `flatten`."""
     levels = []
-    for stride, level_shapes in zip(strides, np.reshape(shapes, (len(strides), -1, 2)), strict=True):
+    for stride, level_shapes in zip(
+        strides, np.reshape(shapes, (len(strides), -1, 2)), strict=True
+    ):
         centres = (np.arange(side // stride) + 0.5) * stride
         level = np.empty((len(centres), len(centres), len(level_shapes), 5), np.float32)
         level[..., 0], level[..., 1] = centres[:, None], centres[:, None, None]

@@ -60,6 +60,13 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> np.nd
 def as_records(found: Detections, classes: Sequence[str], **source: object) -> list[dict[str, Any]]:
     """For JSON: the class by name, the box as x, y, width, height."""
     return [
-        {**source, "category": classes[label], "bbox": [x, y, right - x, bottom - y], "score": score}
-        for (x, y, right, bottom), score, label in zip(*(part.tolist() for part in found), strict=True)
+        {
+            **source,
+            "category": classes[label],
+            "bbox": [x, y, right - x, bottom - y],
+            "score": score,
+        }
+        for (x, y, right, bottom), score, label in zip(
+            *(part.tolist() for part in found), strict=True
+        )
     ]

@@ -29,12 +29,21 @@ def named_parts(network: Network) -> Iterator[tuple[str, str, nn.Module]]:
     yield "context", _join(*design.before_spp, spp, attention, *design.after_spp), network.context
     levels = [f"P{stride.bit_length() - 1}" for stride in reversed(design.strides)]
     for level, step in enumerate(neck.top_down, 1):
-        layers = _join(design.upsample, design.fusion, *design.merge, f"c = {design.neck_widths[level]}")
+        layers = _join(
+            design.upsample, design.fusion, *design.merge, f"c = {design.neck_widths[level]}"
+        )
         yield f"down to {levels[level]}", layers, step
     for name, step in zip(reversed(levels[:-1]), neck.bottom_up, strict=False):
-        yield f"up to {name}", _join(*design.down, design.fusion_up or design.fusion, *design.merge), step
+        yield (
+            f"up to {name}",
+            _join(*design.down, design.fusion_up or design.fusion, *design.merge),
+            step,
+        )
     for level, head in enumerate(neck.heads):
-        convs = [conv.replace(" c", f" {design.head_widths[level]}") for conv in HEAD_CONVS[design.head_conv]]
+        convs = [
+            conv.replace(" c", f" {design.head_widths[level]}")
+            for conv in HEAD_CONVS[design.head_conv]
+        ]
         yield f"head {levels[level]}", _join(*convs, design.head), head
 
 

@@ -46,12 +46,16 @@ class Head(nn.Module):
         super().__init__()
         kind = HEADS[architecture.head]
         width = architecture.head_widths[level] if architecture.head_widths else 0
-        self.convs = Chain(HEAD_CONVS[architecture.head_conv], inputs, architecture.activation, width)
+        self.convs = Chain(
+            HEAD_CONVS[architecture.head_conv], inputs, architecture.activation, width
+        )
         self.channels = kind.priors_per_cell * (kind.first_class + classes)
         self.prediction = nn.Conv2d(self.convs.channels, self.channels, 1)
         nn.init.normal_(self.prediction.weight, std=0.01)
         bias = torch.zeros(kind.priors_per_cell, kind.first_class + classes)
-        bias[:, 4 : 5 if kind.anchored else None] = math.log(_STARTING_SCORE / (1 - _STARTING_SCORE))
+        bias[:, 4 : 5 if kind.anchored else None] = math.log(
+            _STARTING_SCORE / (1 - _STARTING_SCORE)
+        )
         self.prediction.bias = nn.Parameter(bias.flatten())
 
     def forward(self, x: Tensor) -> Tensor:

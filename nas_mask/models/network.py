@@ -11,7 +11,9 @@ from nas_mask.models.neck import Neck
 class Network(nn.Module):
     """Maps [batch, 3, height, width] inputs to one raw prediction map per level, fine to coarse."""
 
-    def __init__(self, architecture: Architecture, classes: int, fetch_weights: bool = False) -> None:
+    def __init__(
+        self, architecture: Architecture, classes: int, fetch_weights: bool = False
+    ) -> None:
         super().__init__()
         self.architecture = architecture
         self.backbone = (
@@ -23,13 +25,18 @@ class Network(nn.Module):
         self.tail = Chain(architecture.tail, top, architecture.backbone_activation)
         self.tap_attention = nn.ModuleList(
             attention_at(architecture, f"p{stride.bit_length() - 1}")(width)
-            for stride, width in zip(architecture.strides, [*finer, self.tail.channels], strict=True)
+            for stride, width in zip(
+                architecture.strides, [*finer, self.tail.channels], strict=True
+            )
         )
         before = Chain(architecture.before_spp, self.tail.channels, architecture.activation)
         pooled = before.channels * (1 + len(architecture.spp))
         after = Chain(architecture.after_spp, pooled, architecture.activation)
         self.context = nn.Sequential(
-            before, SpatialPyramid(architecture.spp), attention_at(architecture, "spp")(pooled), after
+            before,
+            SpatialPyramid(architecture.spp),
+            attention_at(architecture, "spp")(pooled),
+            after,
         )
         self.neck = Neck(architecture, [after.channels, *reversed(finer)], classes)
 

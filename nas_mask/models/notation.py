@@ -22,11 +22,15 @@ class Layer(NamedTuple):
     def read(cls, text: Any) -> "Layer":
         match = _PATTERN.fullmatch(" ".join(str(text).lower().split()))
         if not match or (match["kind"] == "pool") == bool(match["width"] or match["relative"]):
-            raise ValueError(f"'{text}' is not a layer; write it like k3 64, k3/2 c, ds 96, pool3/2")
+            raise ValueError(
+                f"'{text}' is not a layer; write it like k3 64, k3/2 c, ds 96, pool3/2"
+            )
         kernel, stride = int(match["kernel"] or 3), int(match["stride"] or 1)
         width = int(match["width"] or bool(match["relative"]))
-        if kernel % 2 == 0 and kernel != stride or kernel < stride:
-            raise ValueError(f"'{text}' needs a kernel that is odd and covers the stride, or equals it")
+        if (kernel % 2 == 0 and kernel != stride) or kernel < stride:
+            raise ValueError(
+                f"'{text}' needs a kernel that is odd and covers the stride, or equals it"
+            )
         if match["kind"] != "pool" and not 0 < width <= MAX_WIDTH:
             raise ValueError(f"'{text}' needs a width from 1 to {MAX_WIDTH}")
         return cls(match["kind"], kernel, stride, width, bool(match["relative"]))

@@ -51,6 +51,7 @@ _YOLOV4: dict[str, Any] = {
     "head_widths": [1024, 512, 256],
 }
 
+REFERENCES = ("smd-yolo", "db-yolo")
 PRESETS: dict[str, dict[str, Any]] = {
     "nano": {
         "widths": [48, 64, 96],

@@ -76,7 +76,9 @@ class SearchAgenda:
                 self.remove_useless_checkpoints()
         patience = _FAILURES_LATER if complete_trials(self._run) else _FAILURES_AT_START
         if self._streak["failed"] >= patience:
-            raise UserError(f"the search stopped: {patience} trials in a row failed. The last: {result.cause}")
+            raise UserError(
+                f"the search stopped: {patience} trials in a row failed. The last: {result.cause}"
+            )
         if self._streak["rejected"] >= _REJECTIONS:
             raise UserError(
                 f"the search stopped: {_REJECTIONS} candidates in a row were over the limits. The "
@@ -103,6 +105,8 @@ class SearchAgenda:
             return
         wanted = {number for timings in run.all_timings() for number in timings.latency_ms}
         found = [make_entry(record, record, self._timings) for record in records]
-        for place in np.flatnonzero(~best_layers(costs(found, run.experiment.objectives), KEPT_CHECKPOINTS)):
+        for place in np.flatnonzero(
+            ~best_layers(costs(found, run.experiment.objectives), KEPT_CHECKPOINTS)
+        ):
             if records[place].number not in wanted:
                 (run.folder / records[place].checkpoint).unlink(missing_ok=True)

@@ -13,7 +13,13 @@ from nas_mask.data.source import DataSource
 from nas_mask.deploy.timing import target_name
 
 # Objective -> the key of a front entry that holds it.
-OBJECTIVES = {"map": "map", "map50": "map50", "latency": "latency_ms", "params": "params", "macs": "macs"}
+OBJECTIVES = {
+    "map": "map",
+    "map50": "map50",
+    "latency": "latency_ms",
+    "params": "params",
+    "macs": "macs",
+}
 MAXIMISED = ("map", "map50")
 STRATEGIES = ("tpe", "random")
 _OTHER_SPELLINGS = {"map5095": "map", "map50:95": "map", "parameters": "params", "fps": "latency"}

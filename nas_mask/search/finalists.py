@@ -45,5 +45,9 @@ def train_finalists(
             raise UserError(f"{run.folder / name}: the training failed: {results[name].cause}")
         timings = run.timings(winner.target)
         assert timings is not None
-        found.append(make_entry(Record(winner.trial, name, job, results[name]), trials[winner.trial], timings))
+        found.append(
+            make_entry(
+                Record(winner.trial, name, job, results[name]), trials[winner.trial], timings
+            )
+        )
     return found

@@ -68,7 +68,9 @@ def entries(run: Run, target: str | None = None) -> list[Entry]:
     if timings is None:
         if target == run.experiment.target:
             return []
-        raise UserError(f"{run.folder}: is not timed on {target}; run nas-mask bench with that --target")
+        raise UserError(
+            f"{run.folder}: is not timed on {target}; run nas-mask bench with that --target"
+        )
     found = [make_entry(record, record, timings) for record in complete_trials(run)]
     own_target = target == run.experiment.target
     return [e for e in found if e.retimed or (own_target and e.device == timings.device)]
@@ -94,7 +96,10 @@ def front(run: Run, target: str | None = None) -> list[Entry]:
 
 
 def pick_winners(
-    run: Run, trials: Sequence[int] = (), max_latency: float | None = None, target: str | None = None
+    run: Run,
+    trials: Sequence[int] = (),
+    max_latency: float | None = None,
+    target: str | None = None,
 ) -> list[Entry]:
     """Those `trials`, or the most accurate within `max_latency`, or else the front's knee."""
     if trials and max_latency is not None:
@@ -106,7 +111,9 @@ def pick_winners(
     by_number = {entry.trial: entry for entry in found}
     if missing := [number for number in trials if number not in by_number]:
         on_front = ", ".join(str(entry.trial) for entry in best)
-        raise UserError(f"{run.folder}: trial {missing[0]} is not a finished one; the front has {on_front}")
+        raise UserError(
+            f"{run.folder}: trial {missing[0]} is not a finished one; the front has {on_front}"
+        )
     if trials:
         return [by_number[number] for number in dict.fromkeys(trials)]
     objectives = run.experiment.objectives

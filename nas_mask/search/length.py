@@ -22,7 +22,9 @@ def trial_seconds(budget: float, slots: int) -> float:
 
 
 def choose_steps(run: Run, design: Design, seconds_per_step: float | None, seconds: float) -> int:
-    full = design.recipe.steps_for(len(run.dataset.split("fit")), ranks=run.experiment.gpus_per_trial)
+    full = design.recipe.steps_for(
+        len(run.dataset.split("fit")), ranks=run.experiment.gpus_per_trial
+    )
     if seconds_per_step is None:
         return round(full * _UNMEASURED_SHARE)
     return min(full, max(_FEWEST_STEPS, int(round(seconds / seconds_per_step, -1))))
@@ -51,7 +53,9 @@ def measure_step(run: Run, design: Design, launcher: Launcher, slot: Slot, data_
         result = Result.load(Path(scratch))
     if len(reports) < 3:
         cause = process.fatal or (result.cause if result else "it crashed")
-        raise UserError(f"a first training failed ({cause}); if that is expected, give --trial-steps")
+        raise UserError(
+            f"a first training failed ({cause}); if that is expected, give --trial-steps"
+        )
     (first, began), *_, (last, ended) = list(reports.items())[1:]
     # Trainings on one GPU take turns.
     return (ended - began) / (last - first) * (slot.neighbours if slot.gpus else 1)

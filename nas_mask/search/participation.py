@@ -16,16 +16,15 @@ from nas_mask.jobs.resources import Slot, plan_slots, visible_gpus
 from nas_mask.jobs.tracking import Tracker, choose_mode
 from nas_mask.jobs.worker import Worker
 from nas_mask.search.agenda import SearchAgenda
-from nas_mask.search.front import Entry, front
+from nas_mask.search.front import Entry, entries, front, front_of
 from nas_mask.search.length import choose_steps, measure_step, trial_seconds
-from nas_mask.search.retiming import calibrate, retime_front
+from nas_mask.search.retiming import calibrate, pass_seconds, retime_front
 from nas_mask.search.run import Run
 from nas_mask.search.space import Space
 from nas_mask.search.status import status_of
 
 _REFRESH_SECONDS = 1.0
-# For saving, the quiet pass and the report; and more for each model that the pass times.
-_CLOSING_SECONDS, _SECONDS_PER_MODEL = 5.0, 0.7
+_CLOSING_SECONDS = 3.5  # for saving and for the report
 
 
 @dataclass
@@ -80,14 +79,14 @@ class Participant:
         self._settle_length(space, deadline - time.time())
         with run.board.lock:
             agenda = SearchAgenda(run, space, url, timings, prefixes)
-        best: list[Entry] = front(run)
-        refreshed, done_before = 0.0, status_of(run).trials.complete
+        refreshed, closing, done_before = 0.0, 0.0, status_of(run).trials.complete
 
         def tick(running: dict[str, float]) -> None:
-            nonlocal best, refreshed
+            nonlocal refreshed, closing
             if (now := time.time()) < refreshed + _REFRESH_SECONDS:
                 return
-            best, refreshed = front(run), now
+            found, refreshed = entries(run), now
+            best, closing = front_of(run, found), pass_seconds(run, found)
             counts, wanted = status_of(run).trials, run.budget.trials
             done = (now - began) / (deadline - began) if deadline > began else 1
             left = deadline - now
@@ -99,8 +98,7 @@ class Participant:
             self.watch(Progress(summary, min(1, done), left if math.isfinite(left) else None, best))
 
         def stop_time() -> float:
-            closing = _CLOSING_SECONDS + _SECONDS_PER_MODEL * max(8, 1.5 * len(best))
-            return deadline - min(closing, max(_CLOSING_SECONDS, (deadline - began) / 4))
+            return deadline - _CLOSING_SECONDS - closing
 
         self.worker().work(agenda, stop_time, tick)
         with run.board.lock:
@@ -111,7 +109,9 @@ class Participant:
         run = self.run
         retime_front(run)
         best = front(run)
-        tracker = Tracker(run.budget.wandb if best else None, run.board.root.name, "front", run.folder, {})
+        tracker = Tracker(
+            run.budget.wandb if best else None, run.board.root.name, "front", run.folder, {}
+        )
         columns = [name for name in Entry.model_fields if name != "choices"]
         tracker.log_table("front", columns, [[getattr(e, name) for name in columns] for e in best])
         tracker.finish()
@@ -123,10 +123,17 @@ class Participant:
         if run.experiment.trial_steps is None:
             design, pace = space.example(), None
             if math.isfinite(seconds):
-                pace = measure_step(run, design, self.launcher, self.slots[0], str(self.dataset.root))
+                pace = measure_step(
+                    run, design, self.launcher, self.slots[0], str(self.dataset.root)
+                )
             steps = choose_steps(run, design, pace, trial_seconds(max(1, seconds), len(self.slots)))
             with run.board.lock:
                 run.reload()
                 run.update(trial_steps=run.experiment.trial_steps or steps)
         where = "GPU" if self.slots[0].gpus else "CPU"
-        log.info("Each trial is %d steps; %d run at a time on the %s.", run.experiment.trial_steps, len(self.slots), where)
+        log.info(
+            "Each trial is %d steps; %d run at a time on the %s.",
+            run.experiment.trial_steps,
+            len(self.slots),
+            where,
+        )

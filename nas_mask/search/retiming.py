@@ -7,7 +7,7 @@ import numpy as np
 from nas_mask.deploy.targets import time_networks
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.network import Network
-from nas_mask.search.front import complete_trials, costs, front_of, make_entry
+from nas_mask.search.front import Entry, complete_trials, costs, front_of, make_entry
 from nas_mask.search.pareto import best_layers
 from nas_mask.search.run import Record, Run, Timings
 
@@ -25,7 +25,9 @@ def calibrate(run: Run) -> Timings:
     timing = time_networks(target, [Network(Architecture(size=64), 1)])[0]
     with run.board.lock:
         if not (timings := run.timings(target)):
-            timings = Timings(target=target, device=timing.device, calibration_ms=timing.calibration_ms)
+            timings = Timings(
+                target=target, device=timing.device, calibration_ms=timing.calibration_ms
+            )
             run.save_timings(timings)
     return timings
 
@@ -40,6 +42,13 @@ def time_records(run: Run, records: Sequence[Record], target: str) -> Timings:
         calibration_ms=measured[0].calibration_ms,
         latency_ms={r.number: own.latency_ms for r, own in zip(records, measured, strict=True)},
     )
+
+
+def pass_seconds(run: Run, found: Sequence[Entry]) -> float:
+    """About how long `retime_front` will take, generously."""
+    chosen = np.flatnonzero(best_layers(costs(found, run.experiment.objectives), _AT_LEAST))
+    converting = 0.3 if run.experiment.target.startswith(("onnx", "torch")) else 2.0
+    return sum(converting + _SECONDS_EACH + 0.04 * found[place].latency_ms for place in chosen)
 
 
 def retime_front(run: Run) -> None:

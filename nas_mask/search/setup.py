@@ -39,10 +39,14 @@ def open_run(folder: Path, request: Request, space: Space, dataset: Dataset) -> 
         run = Run(folder)
         if experiment.trial_steps is None or run.experiment.trial_steps is None:
             steps = experiment.trial_steps or run.experiment.trial_steps
-            experiment, stored = (e.replace(trial_steps=steps) for e in (experiment, run.experiment))
+            experiment, stored = (
+                e.replace(trial_steps=steps) for e in (experiment, run.experiment)
+            )
         else:
             stored = run.experiment
-        changes = run.dataset.differences(dataset) + differences(*map(_binding, (stored, experiment)))
+        changes = run.dataset.differences(dataset) + differences(
+            *map(_binding, (stored, experiment))
+        )
         if changes:
             raise UserError(
                 f"{folder}: cannot be resumed, because {'; '.join(changes[:6])}. "

@@ -17,7 +17,9 @@ from nas_mask.training.recipe import Recipe
 _FIELDS = Architecture.model_fields | Recipe.model_fields
 _PACKAGE = Path(__file__).parents[1]
 # The wheel holds them inside the package; a checkout, beside it.
-SHIPPED = next(p for p in (_PACKAGE / "search_spaces", _PACKAGE.parent / "search_spaces") if p.is_dir())
+SHIPPED = next(
+    p for p in (_PACKAGE / "search_spaces", _PACKAGE.parent / "search_spaces") if p.is_dir()
+)
 _MAX_EXTENDS = 16
 _TRIES = 60
 
@@ -110,7 +112,9 @@ def _options(axis: str, given: Any, inherited: dict[str, Fields]) -> dict[str, F
         if axis in _FIELDS and all(set(fields) == {axis} for fields in inherited.values()):
             options = {_spelled(v): {axis: v} for v in (_canonical(axis, one) for one in items)}
         else:
-            options = {label: inherited[label] for label in (_label(axis, i, inherited) for i in items)}
+            options = {
+                label: inherited[label] for label in (_label(axis, i, inherited) for i in items)
+            }
     if not options:
         raise ValueError("has no choices")
     return options

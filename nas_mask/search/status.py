@@ -48,7 +48,9 @@ def status_of(run: Run) -> Status:
         trial_steps=run.experiment.trial_steps,
         study=run.settings.study,
         workers=[
-            Activity(host=host, pid=pid, jobs=[n.job for n in held if (n.host, n.pid) == (host, pid)])
+            Activity(
+                host=host, pid=pid, jobs=[n.job for n in held if (n.host, n.pid) == (host, pid)]
+            )
             for host, pid in dict.fromkeys((lease.host, lease.pid) for lease in held)
         ],
         failures=[

@@ -22,7 +22,9 @@ def _parse(url: str) -> URL:
     try:
         parsed = make_url(url.strip())
     except (ArgumentError, ValueError):
-        raise UserError("--storage must look like postgresql://user:password@host/database") from None
+        raise UserError(
+            "--storage must look like postgresql://user:password@host/database"
+        ) from None
     if not parsed.drivername.startswith("postgres"):
         raise UserError(
             "--storage takes a postgresql:// URL. SQLite hands one trial to several workers; "

@@ -45,7 +45,9 @@ class Study:
     def _sampler(self, seed: int) -> BaseSampler:
         if self._run.experiment.strategy == "random":
             return RandomSampler(seed)
-        return TPESampler(seed=seed, multivariate=True, group=True, n_startup_trials=_STARTUP_TRIALS)
+        return TPESampler(
+            seed=seed, multivariate=True, group=True, n_startup_trials=_STARTUP_TRIALS
+        )
 
     def sync(self, records: Sequence[Record], calibration_ms: float) -> None:
         """Tells Optuna every result that it lacks, whichever worker died before telling it."""
@@ -58,12 +60,16 @@ class Study:
                 if record and trial.params == record.job.choices:
                     del untold[record.number]
                     if trial.state == TrialState.RUNNING and record.result:
-                        self._tell(optuna.Trial(self._study, trial._trial_id), record, calibration_ms)
+                        self._tell(
+                            optuna.Trial(self._study, trial._trial_id), record, calibration_ms
+                        )
                 elif trial.state == TrialState.RUNNING:  # asked for, but never posted
                     self._study.tell(trial.number, state=TrialState.FAIL)
             for record in untold.values():  # the storage is new, or lost its tail
                 if record.result:
-                    self._tell(self._adopt(record.job.choices, record.number), record, calibration_ms)
+                    self._tell(
+                        self._adopt(record.job.choices, record.number), record, calibration_ms
+                    )
 
     def propose(self, number: int, seen: set[str], make_job: JobMaker) -> Job | None:
         """A candidate that is valid and new, or None if the space has no more."""
@@ -115,7 +121,10 @@ class Study:
             self._study.tell(trial, state=TrialState.FAIL)
             return
         latency = result.timing.at_calibration(calibration_ms) if result.timing else 0
-        limits = {"params": (result.params or 0, job.max_params), "latency": (latency, job.max_latency)}
+        limits = {
+            "params": (result.params or 0, job.max_params),
+            "latency": (latency, job.max_latency),
+        }
         for name, (value, limit) in limits.items():
             if limit and name not in trial.constraints:
                 trial.set_constraint(name, value / limit - 1)
@@ -124,7 +133,9 @@ class Study:
             return
         values = {"latency": latency, "params": result.params, "macs": result.macs}
         values |= {"map": result.accuracy.map, "map50": result.accuracy.map50}
-        self._study.tell(trial, [float(values[name] or 0) for name in self._run.experiment.objectives])
+        self._study.tell(
+            trial, [float(values[name] or 0) for name in self._run.experiment.objectives]
+        )
 
 
 def _suggest(trial: optuna.Trial, axis: str, labels: Sequence[str]) -> str:

@@ -59,7 +59,10 @@ class Batches:
         number, place = divmod(step, PLAN_STEPS)
         if self._planned != (number, progress):
             self._prepare(number, progress)
-        side, (views, offsets, colours, blends, targets) = self._side, (t[place] for t in self._plan)
+        side, (views, offsets, colours, blends, targets) = (
+            self._side,
+            (t[place] for t in self._plan),
+        )
         pixels = self._pixels
         if self._device.type == "cpu":
             targets = targets[: max(1, self._counts[place])]

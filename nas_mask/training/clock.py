@@ -16,6 +16,7 @@ class Position:
     progress: float = 0.0
     plan_progress: float = 0.0  # at the first step of the current plan
     seconds: float = 0.0
+    midway_map: float | None = None
 
 
 class Clock:

@@ -14,6 +14,7 @@ from nas_mask.base.files import write_csv
 from nas_mask.base.signals import StopRequest
 from nas_mask.data.cache import ImageCache
 from nas_mask.data.sampling import PLAN_STEPS, Sampler
+from nas_mask.metrics.accuracy import score_images
 from nas_mask.models.checkpoint import Model, load_tensors, save_tensors
 from nas_mask.models.detections import Detections
 from nas_mask.training.batches import Batch, Batches
@@ -26,7 +27,8 @@ from nas_mask.training.task import DivergedError, Task
 
 STATE_FILE = "state.ckpt"
 SAVE_VARIABLE = "NAS_MASK_SAVE_SECONDS"
-_REPORT_SECONDS = 1.0
+_REPORT_SECONDS, _SCORING_REPORT_SECONDS = 1.0, 30.0
+_MIDWAY = 0.75
 _LOG_ROWS = 200
 _COLUMNS = ("step", "progress", "seconds", "box_loss", "score_loss")
 
@@ -80,6 +82,7 @@ class DetectorTraining(LightningModule):
         self._stop.listen()  # Lightning's own handler hangs when every rank gets the signal
         self._clock = Clock(self.position, self._task.steps, self._task.seconds, self._task.started)
         self._saved, self._reported = time.time(), 0.0
+        self._losses = torch.zeros(2)
 
     def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
         return -1 if self.position.progress >= 1 else None
@@ -101,6 +104,10 @@ class DetectorTraining(LightningModule):
         progress, stop = self._largest_of_ranks(progress, bool(self._stop))
         self._clock.advance(progress)
         self._learner.update_average(self.position.step, last=progress >= 1)
+        if self._task.score_midway and progress >= _MIDWAY and self.position.midway_map is None:
+            self.position.midway_map = score_images(
+                self._task.dataset, self._task.scored, self._detect()
+            ).map
         due = stop or progress >= 1 or now > self._reported + _REPORT_SECONDS
         if due or self.position.step % (4 * PLAN_STEPS) == 0:
             self._check_and_log(report=bool(due))
@@ -109,19 +116,28 @@ class DetectorTraining(LightningModule):
         self.trainer.should_stop = bool(stop)
 
     def on_train_end(self) -> None:
-        if self.position.progress < 1:
-            return
+        if self.position.progress >= 1:
+            self.found = self._detect()
+            self._write_log()
+
+    def _detect(self) -> list[Detections]:
         task, rank, ranks = self._task, self.global_rank, self.trainer.world_size
         if ranks > 1:
             for buffer in self._learner.averaged.buffers():
                 distributed.broadcast(buffer, 0)
         # Each image goes to exactly one rank; nothing is padded, so nothing is scored twice.
-        own = detect_cached(self.trained, task.dataset, task.scored[rank::ranks], self._cache)
+        own = detect_cached(
+            self.trained, task.dataset, task.scored[rank::ranks], self._cache, alive=self._beat
+        )
         shares = [own] * ranks
         if ranks > 1:
             distributed.all_gather_object(shares, own)
-        self.found = [shares[place % ranks][place // ranks] for place in range(len(task.scored))]
-        self._write_log()
+        return [shares[place % ranks][place // ranks] for place in range(len(task.scored))]
+
+    def _beat(self) -> None:
+        """Scoring a large split must not look like a hang."""
+        if time.time() > self._reported + _SCORING_REPORT_SECONDS:
+            self._check_and_log(report=True)
 
     def _largest_of_ranks(self, *values: float) -> list[float]:
         if self.trainer.world_size == 1:
@@ -145,7 +161,9 @@ class DetectorTraining(LightningModule):
     def _save(self) -> None:
         if self.trainer.is_global_zero:
             state = {"position": vars(self.position), "history": self._history}
-            save_tensors(self._task.folder / STATE_FILE, state | {"learner": self._learner.state_dict()})
+            save_tensors(
+                self._task.folder / STATE_FILE, state | {"learner": self._learner.state_dict()}
+            )
             self._write_log()
         self._saved = time.time()
 

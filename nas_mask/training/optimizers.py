@@ -47,7 +47,9 @@ def _as_matrix(kernel: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Orthogonalised momentum (Jordan et al. 2024). torch's own refuses convolution kernels."""
 
-    def __init__(self, groups: list[dict[str, Any]], momentum: float, precision: torch.dtype) -> None:
+    def __init__(
+        self, groups: list[dict[str, Any]], momentum: float, precision: torch.dtype
+    ) -> None:
         super().__init__(groups, {"momentum": momentum})
         self._precision = precision
 
@@ -92,8 +94,7 @@ class Optimizers:
     def __init__(self, network: Network, recipe: Recipe, may_freeze: bool) -> None:
         self._recipe = recipe
         self._freeze_until = recipe.freeze_until if may_freeze else 0
-        default_rate, default_decay = OPTIMIZERS[recipe.optimizer]
-        self._peak = recipe.lr or default_rate
+        default_decay = OPTIMIZERS[recipe.optimizer][1]
         decay = default_decay if recipe.weight_decay is None else recipe.weight_decay
         device = next(network.parameters()).device
         self._rates = {part: torch.zeros((), device=device) for part in ("backbone", "rest")}
@@ -111,7 +112,7 @@ class Optimizers:
             self.optimizers.append(Muon(groups[True], recipe.momentum, fast_precision(device)))
 
     def set_progress(self, progress: float) -> None:
-        rate = self._peak * rate_factor(self._recipe, progress)
+        rate = self._recipe.rate * rate_factor(self._recipe, progress)
         frozen = progress < self._freeze_until
         if self._freeze_until and not frozen:
             rate *= self._recipe.unfrozen_lr
@@ -145,4 +146,6 @@ def _plain_optimizer(
         momentum = recipe.momentum
         return torch.optim.SGD(groups, momentum=momentum, nesterov=momentum > 0, fused=True)
     kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
-    return kind(groups, betas=(recipe.momentum, _BETA2), fused=True, capturable=device.type == "cuda")
+    return kind(
+        groups, betas=(recipe.momentum, _BETA2), fused=True, capturable=device.type == "cuda"
+    )

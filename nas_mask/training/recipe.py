@@ -10,7 +10,12 @@ from nas_mask.data.augmentation import Augmentation
 
 BOX_LOSSES = ("ciou", "diou", "eiou", "giou")
 # The learning rate and weight decay that suit each optimiser.
-OPTIMIZERS = {"muon": (0.015, 0.08), "adamw": (0.004, 0.05), "adam": (0.002, 0.0), "sgd": (0.02, 5e-4)}
+OPTIMIZERS = {
+    "muon": (0.015, 0.08),
+    "adamw": (0.004, 0.05),
+    "adam": (0.002, 0.0),
+    "sgd": (0.02, 5e-4),
+}
 SCHEDULES = ("hold", "linear", "cosine", "steps")
 
 
@@ -33,6 +38,10 @@ class Recipe(Augmentation):
     edge_loss: Annotated[float, Field(ge=0, le=10)] = 0.5  # weight of an L1 term on the edges
     score_loss: Annotated[str, one_of("score loss", ("bce", "focal"))] = "bce"
     label_smoothing: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+
+    @property
+    def rate(self) -> float:
+        return self.lr or OPTIMIZERS[self.optimizer][0]
 
     def steps_for(self, images: int, epochs: float | None = None, ranks: int = 1) -> int:
         """The steps in `epochs`, or in a full training if no number is given."""

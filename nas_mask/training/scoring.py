@@ -1,5 +1,7 @@
 """Runs a network over cached images, for scoring."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 
@@ -14,7 +16,12 @@ from nas_mask.models.folding import folded
 
 @torch.no_grad()
 def detect_cached(
-    model: Model, dataset: Dataset, images: np.ndarray, cache: ImageCache, batch: int | None = None
+    model: Model,
+    dataset: Dataset,
+    images: np.ndarray,
+    cache: ImageCache,
+    batch: int | None = None,
+    alive: Callable[[], None] = lambda: None,
 ) -> list[Detections]:
     """In float32 on every device, so that a trial's score is the one its export will get."""
     network, signature = folded(model.network), model.signature
@@ -31,4 +38,5 @@ def detect_cached(
             for image, raw in zip(chosen, raws, strict=True):
                 found.append(detect(raw, signature, dataset.sizes[image], SCORING_THRESHOLD))
             cache.release()
+            alive()
     return found

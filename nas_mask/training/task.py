@@ -45,4 +45,5 @@ class Task:
     may_freeze: bool = False
     placement: Placement = Placement()
     started: float = field(default_factory=time.time)
+    score_midway: bool = False
     report: Callable[[dict[str, float]], None] = lambda metrics: None

@@ -10,4 +10,9 @@ for preset in ("smd-yolo", "db-yolo"):
         with tempfile.TemporaryDirectory() as out:
             options = ["--out", out, "--time", "5m", "--size", 320, "--recipe", recipe]
             result, wall = ours("train", preset, DATA / "masks-voc", *options)
-        say(preset=preset, recipe=recipe, wall=wall, **{k: result[k] for k in ("map50", "map", "steps")})
+        say(
+            preset=preset,
+            recipe=recipe,
+            wall=wall,
+            **{k: result[k] for k in ("map50", "map", "steps")},
+        )

@@ -29,7 +29,14 @@ def train_seeds(name, seconds, scratch, **labels):
         runs.append({"wall": wall, **{key: result[key] for key in ("map50", "map", "steps")}})
     means = {key: statistics.mean(run[key] for run in runs) for key in runs[0]}
     each = [round(run["map"], 3) for run in runs]
-    say(data=name, **labels, budget=seconds, **means, slowest=max(r["wall"] for r in runs), each=each)
+    say(
+        data=name,
+        **labels,
+        budget=seconds,
+        **means,
+        slowest=max(r["wall"] for r in runs),
+        each=each,
+    )
 
 
 say_hardware()

@@ -16,7 +16,7 @@ from nas_mask.data.readers.listing import split_named
 MAX_FILES = 5_000_000
 MAX_DEPTH = 32
 _USUAL_FOLDERS = {"images", "jpegimages", "labels", "annotations"}
-_PRODUCT_MARKERS = {"run.json", "job.json", "comparison.json", "ablation.json"}
+_RUN_MARKER = "dataset.npz"
 
 
 def stamp(path: str) -> int:
@@ -51,7 +51,7 @@ def by_stem(paths: Iterable[str]) -> dict[str, list[str]]:
 @lru_cache(maxsize=65536)
 def _kinship(folder: str, other: str) -> tuple[int, bool, int, bool]:
     parts, other_parts = folder.split("/"), other.split("/")
-    shared = len(os.path.commonprefix([parts, other_parts]))
+    shared = len(os.path.commonpath([folder or "/", other or "/"]).split("/"))
     own, others = (
         {split_named(part) or part.lower() for part in path[shared:]}
         for path in (parts, other_parts)
@@ -102,7 +102,7 @@ class Tree:
         except OSError as error:
             self.report(folder, "unreadable folder", f"skipped: {error.strerror}")
             return
-        if ancestors and any(entry.name in _PRODUCT_MARKERS for entry in entries):
+        if ancestors and any(entry.name == _RUN_MARKER for entry in entries):
             return
         for entry in entries:
             if entry.name.startswith(".") or entry.name == "__MACOSX":

@@ -71,7 +71,10 @@ def detect(model: dict[str, Any], run: Any, image: np.ndarray) -> list[dict[str,
             scores.append(float(chances[prior, label, y, x]))
             labels.append(int(label))
     kept = cv2.dnn.NMSBoxesBatched(boxes, scores, labels, 0, model["nms_iou"])
-    return [{"category": model["classes"][labels[k]], "bbox": boxes[k], "score": scores[k]} for k in kept]
+    return [
+        {"category": model["classes"][labels[k]], "bbox": boxes[k], "score": scores[k]}
+        for k in kept
+    ]
 
 
 if __name__ == "__main__":

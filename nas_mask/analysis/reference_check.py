@@ -1,0 +1,86 @@
+"""The winners against the papers' networks."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nas_mask.analysis.contest import Contender, Contest
+from nas_mask.analysis.published import PUBLISHED
+from nas_mask.analysis.results import Comparison
+from nas_mask.analysis.verdicts import Verdict, judge, resampled
+from nas_mask.models.presets import load_architecture
+from nas_mask.training.paper_recipes import paper_recipe
+
+# What --require asks for -> the verdicts that meet it.
+REQUIREMENTS = {
+    "dominates": {"dominates"},
+    "not-dominated": {"dominates", "trades off", "within noise"},
+}
+
+
+def same_terms(winner: Contender, preset: str) -> Contender:
+    architecture = load_architecture(preset, winner.architecture.size)
+    return Contender(preset, architecture, winner.recipe, winner.steps, reference=True)
+
+
+def paper_terms(
+    preset: str, images: int, steps: int | None, epochs: float | None, ranks: int
+) -> Contender:
+    recipe, own_epochs, _ = paper_recipe(preset)
+    steps = steps or recipe.steps_for(images, epochs or own_epochs, ranks)
+    return Contender(preset, load_architecture(preset), recipe, steps, reference=True)
+
+
+def check(
+    contest: Contest, pairs: Sequence[tuple[Contender, Contender]], rates: int, require: str | None
+) -> Comparison:
+    """`pairs` are (winner, reference). Winners that share a size and recipe share references."""
+    distinct = list(
+        dict.fromkeys([*(winner for winner, _ in pairs), *(other for _, other in pairs)])
+    )
+    named = [_told_apart(contender, distinct, pairs) for contender in distinct]
+    tuned = contest.with_best_rates(named, rates)
+    comparison = contest.run(tuned)
+    samples = [resampled(contest.matches(contender)) for contender in tuned]
+    verdicts = []
+    for pair in pairs:
+        first, second = map(distinct.index, pair)
+        winner, reference = comparison.models[first], comparison.models[second]
+        low, high = np.quantile(samples[first] - samples[second], [0.025, 0.975])
+        speedup, params_ratio = winner.fps / reference.fps, winner.params / reference.params
+        verdicts.append(
+            Verdict(
+                winner=winner.name,
+                reference=reference.name,
+                verdict=judge(low, high, speedup, params_ratio),
+                map_difference=winner.map - reference.map,
+                low=low,
+                high=high,
+                speedup=speedup,
+                params_ratio=params_ratio,
+            )
+        )
+    presets = dict.fromkeys(reference.name for _, reference in pairs)
+    published = [PUBLISHED[preset] for preset in presets if preset in PUBLISHED]
+    passed = meets(verdicts, require) if require else None
+    return comparison.model_copy(
+        update={"verdicts": verdicts, "published": published, "passed": passed}
+    )
+
+
+def meets(verdicts: Sequence[Verdict], requirement: str) -> bool:
+    """Whether some winner meets it against every reference."""
+    failed = {own.winner for own in verdicts if own.verdict not in REQUIREMENTS[requirement]}
+    return any(own.winner not in failed for own in verdicts)
+
+
+def _told_apart(
+    contender: Contender,
+    everyone: Sequence[Contender],
+    pairs: Sequence[tuple[Contender, Contender]],
+) -> Contender:
+    if sum(other.name == contender.name for other in everyone) == 1:
+        return contender
+    rival = next(winner for winner, reference in pairs if reference == contender)
+    return replace(contender, name=f"{contender.name} (for {rival.name})")
