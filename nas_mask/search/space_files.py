@@ -8,9 +8,10 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 
 from nas_mask.base.errors import UserError, unknown
-from nas_mask.base.values import Count, Value, is_nothing, listed, pick, plain, worded
+from nas_mask.base.values import Count, Value, is_nothing, listed, one_of, pick, plain, worded
 from nas_mask.base.yaml_files import read_yaml
 from nas_mask.models.architecture import Architecture
+from nas_mask.models.presets import PRESETS
 from nas_mask.search.space import Choices, Fields, Space
 from nas_mask.training.recipe import Recipe
 
@@ -26,6 +27,7 @@ _TRIES = 60
 
 class _SpaceFile(Value):
     extends: str | None = None
+    preset: Annotated[str, one_of("preset", PRESETS)] | None = None
     base: dict[str, Any] | None = None
     axes: dict[str, Any] | None = None
     when: dict[str, dict[str, Any]] | None = None
@@ -91,7 +93,7 @@ def _extend(parent: Space, file: _SpaceFile) -> Space:
     if file.start is not None:
         start = {name: _point(point, axes) for name, point in file.start.items()}
     return Space(
-        base=parent.base | _fields(file.base or {}),
+        base=parent.base | _fields(PRESETS.get(file.preset or "", {})) | _fields(file.base or {}),
         axes=axes,
         when=when,
         start=start,

@@ -1,0 +1,138 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+from helpers import put
+
+from nas_mask.base.errors import UserError
+from nas_mask.data import cache as cache_module
+from nas_mask.data.augmentation import Augmentation
+from nas_mask.data.cache import ImageCache, fill_cache
+from nas_mask.data.demo import draw_dataset
+from nas_mask.data.images import load_image
+from nas_mask.data.index import read_dataset
+from nas_mask.data.letterbox import GREY, PIXEL_SCALE, fit
+from nas_mask.data.render import sample_views
+from nas_mask.data.sampling import PLAN_STEPS, Sampler, crop_side
+from nas_mask.training.batches import Batches
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def discs(tmp_path_factory):
+    """Black images with one disc each: red for class 0, and green for the rare class 1."""
+    folder, random = tmp_path_factory.mktemp("discs"), np.random.default_rng(0)
+    for number in range(40):
+        image, label = np.zeros((150, 200, 3), np.uint8), int(number < 4)
+        x, y = random.integers(20, 130, 2).tolist()
+        cv2.circle(image, (x, y), 12, (255 - 255 * label, 255 * label, 0), -1)
+        put(folder / f"{number}.png", image)
+        put(
+            folder / f"{number}.txt",
+            f"{label} {(x + 0.5) / 200} {(y + 0.5) / 150} {25 / 200} {25 / 150}",
+        )
+    return read_dataset(folder)
+
+
+def sampler(dataset, seed=0, rank=0, ranks=1, **settings):
+    cache = ImageCache(dataset, 192)
+    return Sampler(
+        dataset, dataset.splits["all"], cache, Augmentation(**settings), seed, rank, ranks
+    ), cache
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"mosaic_tiles": 6, "rotate": 45, "blur": 1},
+        {"crops": False, "mosaic": 0.5},
+        {"mosaic": 0, "cutmix": 1},
+        {"mixup": 1},
+    ],
+    ids=str,
+)
+def test_boxes_follow_their_objects(settings, discs):
+    settings = {"colour": 0, **settings}
+    batches, errors = Batches(*sampler(discs, **settings), CPU), []
+    for step in range(6):
+        batch = batches.at(step, 0)
+        images = (batch.images(Augmentation(**settings)) / PIXEL_SCALE + GREY).numpy()
+        for canvas, label, *corners in batch.targets.tolist():
+            colour = images[int(canvas), int(label)] - images[int(canvas), 2]
+            left, top, right, bottom = np.rint(corners).astype(int)
+            assert (colour[top:bottom, left:right] > 60).mean() > 0.3
+            around = np.pad(colour > colour[top:bottom, left:right].max() / 2, 2)
+            x, y, width, height = cv2.boundingRect(
+                np.uint8(around[top : bottom + 4, left : right + 4])
+            )
+            errors.append(np.array([x, y, x + width, y + height]) - 2 + [left, top] * 2 - corners)
+    assert len(errors) > 50
+    assert np.median(np.abs(errors)) < 0.6
+    assert np.abs(np.median(errors, axis=0)).max() < 0.35
+
+
+def test_sampling_matches_opencv(dataset):
+    cache = ImageCache(dataset, 192)
+    settings = Augmentation(mosaic=0, rotate=30)
+    plan = Sampler(dataset, dataset.splits["train"], cache, settings, 0).plan(0, 0)
+    views, offsets = torch.from_numpy(plan.views[0]), torch.from_numpy(plan.offsets[0])
+    packed = sample_views(torch.from_numpy(cache.pixels), views, offsets, plan.side)
+    for canvas, view, offset in zip(
+        packed.numpy(), plan.views[0, :, 0, 0], offsets[:, 0, 0], strict=True
+    ):
+        source = cache.image(cache.offsets.tolist().index(offset))[..., :3].copy()
+        matrix = view[:6].reshape(2, 3) - [0, 0, 1]
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        expected = cv2.warpAffine(source, matrix, canvas.shape, flags=flags, borderValue=[GREY] * 3)
+        difference = canvas.view(np.uint8).reshape(*canvas.shape, 4)[..., :3].astype(int) - expected
+        assert np.abs(difference).max() <= 12
+        assert np.abs(difference).mean() < 0.7
+
+
+def test_rare_classes_are_drawn_more_often(discs):
+    def share(power):
+        targets = sampler(discs, rare_classes=power, background=0)[0].plan(0, 0).targets
+        return targets[targets[..., 0] >= 0][:, 1].mean()
+
+    assert [share(0), share(0.5), share(1)] == pytest.approx([0.1, 0.25, 0.5], abs=0.02)
+
+
+def test_ranks_together_see_every_image_once_an_epoch(discs):
+    whole = {"crops": False, "mosaic": 0, "batch": 4}
+    shares = [sampler(discs, rank=rank, ranks=2, **whole)[0].plan(0, 0).offsets for rank in (0, 1)]
+    assert len({int(offset) for share in shares for offset in share[:5, :, 0, 0].ravel()}) == 40
+
+
+def test_mosaic_stops_when_told(discs):
+    planner = sampler(discs, mosaic_until=0.7)[0]
+    early, late = (planner.plan(0, at).offsets.reshape(PLAN_STEPS * 16, 4) for at in (0.6, 0.7))
+    assert np.ptp(early, axis=1).any()
+    assert not np.ptp(late, axis=1).any()
+
+
+def test_crops_grow_with_the_objects():
+    assert [crop_side(np.full((9, 2), side), 320) for side in (10, 90, 250)] == [128, 160, 320]
+
+
+def test_each_image_is_decoded_once_for_all_sizes(tmp_path, monkeypatch):
+    draw_dataset(tmp_path, {"train": 5}, seed=11)
+    dataset, decoded = read_dataset(tmp_path), []
+    monkeypatch.setattr(
+        cache_module, "load_image", lambda *given: decoded.append(1) or load_image(*given)
+    )
+    fill_cache(dataset, [64, 96])
+    for side in (64, 96):
+        cached = ImageCache(dataset, side).image(4)[..., :3]
+        np.testing.assert_array_equal(cached, fit(load_image(dataset.path(4)), side))
+    assert len(decoded) == 5
+    put(dataset.path(0), dataset.path(1).read_bytes())
+    with pytest.raises(UserError, match="the data changed"):
+        ImageCache(dataset, 128)
+
+
+def test_streaming_gives_the_same_batches(discs, monkeypatch):
+    resident = Batches(*sampler(discs), CPU).at(3, 0).images(Augmentation())
+    monkeypatch.setattr(cache_module, "RESIDENT_LIMIT", 0)
+    assert torch.equal(Batches(*sampler(discs), CPU).at(3, 0).images(Augmentation()), resident)

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from helpers import cli
+
+from nas_mask import api
+from nas_mask.analysis.reference_check import paper_terms
+from nas_mask.analysis.verdicts import judge, resampled
+from nas_mask.base.errors import UserError
+from nas_mask.base.files import read_json
+from nas_mask.jobs.records import Job, Result
+from nas_mask.metrics.resampling import Matches
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "speedup", "params_ratio", "verdict"),
+    [
+        (0.02, 0.06, 3, 0.2, "dominates"),
+        (-0.005, 0.03, 3, 0.2, "dominates"),
+        (0.01, 0.03, 1, 1, "dominates"),
+        (-0.05, 0.05, 3, 0.2, "within noise"),
+        (-0.005, 0.005, 1.02, 1, "within noise"),
+        (-0.08, -0.02, 3, 0.2, "trades off"),
+        (0.02, 0.06, 0.5, 1, "trades off"),
+        (0.02, 0.06, 3, 2, "trades off"),
+        (-0.06, -0.02, 1, 1, "is dominated"),
+        (-0.03, 0.005, 0.5, 2, "is dominated"),
+    ],
+)
+def test_verdicts(low, high, speedup, params_ratio, verdict):
+    assert judge(low, high, speedup, params_ratio) == verdict
+
+
+def test_the_bootstrap_is_paired_and_counts_seed_noise():
+    def finding(count):
+        images = np.arange(count)
+        return Matches(images, 0 * images, np.ones((count, 10), np.int8), np.ones((100, 1), int))
+
+    steady, better = resampled([finding(50)] * 2), resampled([finding(56)] * 2)
+    assert steady.std() == pytest.approx(0.05, abs=0.01)  # a binomial share of 100
+    assert np.quantile(better - steady, 0.025) > 0
+    assert np.quantile(resampled([finding(36), finding(76)]) - steady, 0.025) < 0
+
+
+def test_compare_trains_on_equal_terms_resumes_and_sets_the_exit_status(run):
+    options = {"references": "db-yolo", "seeds": 2, "rates": 2, "steps": 6}
+    with pytest.raises(UserError, match="same command again"):
+        api.compare(run, time="1s", **options)
+    result = api.compare(run, **options)
+    winner, reference = result.models
+    assert (reference.name, reference.size, reference.params) == ("db-yolo", 64, 893_385)
+    assert result.split == "test" and reference.still_improving
+    assert result.verdicts[0].speedup == winner.fps / reference.fps > 1
+    assert [own.name for own in result.published] == ["db-yolo"]
+    jobs = {folder: Job.load(folder) for folder in run.glob("trainings/*")}
+    probes = {
+        job.recipe["lr"]: Result.load(f).accuracy.map
+        for f, job in jobs.items()
+        if job.score_on == "selection"
+    }
+    assert len(probes) == 2 and probes[reference.lr] == max(probes.values())
+    finals = [job for job in jobs.values() if job.score_on == "test"]
+    assert sorted((job.seed, job.steps) for job in finals) == [(0, 6), (0, 6), (1, 6), (1, 6)]
+    assert all(job.recipe | {"lr": 0} == finals[0].recipe | {"lr": 0} for job in finals)
+    flags = [word for name, value in options.items() for word in (f"--{name}", value)]
+    expected = int(result.verdicts[0].verdict != "dominates")
+    assert "trial" in cli("compare", run, *flags, "--require", "dominates", status=expected)[0]
+    assert set(run.glob("trainings/*")) == set(jobs)
+    assert read_json(run / "comparison.json")["passed"] == (not expected)
+    assert "Reference check" in (run / "report.html").read_text()
+
+
+def test_compare_can_use_the_papers_own_size_and_recipe():
+    contender = paper_terms("smd-yolo", images=64, steps=None, epochs=None, ranks=1)
+    assert (contender.architecture.size, contender.recipe.optimizer, contender.steps) == (
+        416,
+        "adam",
+        1000,
+    )
+
+
+def test_ablate_has_the_papers_rows(faces, tmp_path):
+    out, _ = cli("ablate", "db-yolo", faces, "--out", tmp_path, "--steps", 1, "--size", 64)
+    assert out.split()[:4] == ["BiFPN", "EIoU", "CARAFE", "mAP50"]
+    rows = read_json(tmp_path / "ablation.json")["models"]
+    assert [row["name"] for row in rows] == [
+        "baseline",
+        "EIoU",
+        "BiFPN",
+        "BiFPN + EIoU",
+        "BiFPN + EIoU + CARAFE",
+    ]
+    assert rows[0]["params"] == rows[1]["params"] < rows[2]["params"] < rows[4]["params"]

@@ -1,0 +1,195 @@
+"""Searches in which something dies, hangs or diverges."""
+
+import random
+import resource
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from helpers import (
+    COMMAND,
+    TINY_SPACE,
+    all_gone,
+    cli,
+    finish,
+    how_many,
+    put,
+    start,
+    trial_processes,
+    wait_for,
+    write_yaml,
+)
+
+from nas_mask import api
+from nas_mask.base.files import read_json, write_json
+from nas_mask.jobs.board import Board
+from nas_mask.jobs.records import Job
+from nas_mask.jobs.resources import plan_slots
+from nas_mask.search.run import Run
+
+OFTEN = {"NAS_MASK_SAVE_SECONDS": 0}
+
+
+@pytest.fixture
+def search(faces, tiny_space, tmp_path):
+    def arguments(trials, steps, *more, space=tiny_space):
+        budget = ["--trials", trials, "--trial-steps", steps, "--workers", 1]
+        return ["search", faces, "--out", tmp_path / "run", "--space", space, *budget, *more]
+
+    return arguments
+
+
+def states(tmp_path):
+    return [record.state for record in Run(tmp_path / "run").records()]
+
+
+def results(tmp_path):
+    return {path: path.read_bytes() for path in tmp_path.glob("run/trials/*/result.json")}
+
+
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name
+)
+def test_a_signal_in_the_third_trial_loses_nothing(number, search, tmp_path):
+    process = start(*search(4, 150), **OFTEN)
+    wait_for((tmp_path / "run/trials/0002/state.ckpt").exists)
+    family = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(number)
+    _, err = finish(process, -number if number == signal.SIGKILL else 128 + number, timeout=15)
+    assert number == signal.SIGKILL or "same command again" in err
+    wait_for(lambda: all_gone(family), 10)
+    kept, log = results(tmp_path), (tmp_path / "run/trials/0002/metrics.csv").read_text()
+    assert len(kept) == 2 and api.status(tmp_path / "run").trials.running == 0
+    cli(*search(4, 150))
+    assert states(tmp_path) == ["complete"] * 4
+    assert kept.items() <= results(tmp_path).items()
+    assert (tmp_path / "run/trials/0002/metrics.csv").read_text().startswith(log)  # continued
+    assert not list(tmp_path.glob("run/trials/*/state.ckpt"))
+
+
+def test_a_dead_rank_ends_its_trial_and_the_search_goes_on(search, tmp_path):
+    process = start(*search(2, 150, "--gpus-per-trial", 2), **OFTEN)
+    seen = []
+
+    def new_pair():
+        new = [rank for rank in trial_processes(process.pid) if rank not in seen]
+        return len(new) == 2 and new
+
+    for _ in range(3):
+        ranks = wait_for(new_pair)
+        wait_for((tmp_path / "run/trials/0000/state.ckpt").exists)
+        ranks[1].kill()
+        seen += ranks
+    finish(process)
+    assert states(tmp_path) == ["failed", "complete", "complete"]
+    assert "was killed" in api.status(tmp_path / "run").failures[0].cause
+    assert all_gone(seen)
+
+
+def test_a_hung_trial_times_out(search, tmp_path):
+    process = start(*search(1, 150), NAS_MASK_HANG_SECONDS=6)
+    wait_for(lambda: trial_processes(process.pid) and (tmp_path / "run/trials/0000").exists())
+    trial_processes(process.pid)[0].suspend()
+    finish(process)
+    assert states(tmp_path) == ["failed", "complete"]
+    assert "timed out" in api.status(tmp_path / "run").failures[0].cause
+
+
+def test_divergence_and_lack_of_memory_are_recorded(search, tmp_path):
+    plugin = """
+import torch
+from nas_mask.models.layers import ACTIVATIONS
+
+class Greedy(torch.nn.Module):
+    def forward(self, x):
+        return x + torch.empty(2**58).sum() if self.training else x
+
+ACTIVATIONS["greedy"] = Greedy
+"""
+    ways = {
+        "wild": {"optimizer": "sgd", "lr": 1e30},
+        "greedy": {"activation": "greedy"},
+        "fine": {"lr": 0.01},
+    }
+    fields = TINY_SPACE | {"axes": {"way": ways}, "start": {name: {"way": name} for name in ways}}
+    space = write_yaml(tmp_path / "space.yaml", fields)
+    cli(*search(1, 70, "--plugin", put(tmp_path / "plugin.py", plugin), space=space))
+    assert states(tmp_path) == ["failed", "failed", "complete"]
+    causes = [failure.cause.split(":")[0] for failure in api.status(tmp_path / "run").failures]
+    assert causes == ["diverged", "out of memory"]
+
+
+def test_a_fault_in_every_trial_stops_the_search_early(search, tmp_path):
+    fields = TINY_SPACE | {"base": TINY_SPACE["base"] | {"optimizer": "sgd", "lr": 1e30}}
+    _, err = cli(*search(50, 10, space=write_yaml(tmp_path / "space.yaml", fields)), status=2)
+    assert "5 trials in a row failed. The last: diverged" in err
+    assert states(tmp_path) == ["failed"] * 5
+
+
+def test_a_disk_that_takes_no_checkpoint_stops_the_search_and_blames_no_trial(search, tmp_path):
+    big = TINY_SPACE | {"axes": {"neck_widths": [256]}}
+    arguments = search(1, 2, space=write_yaml(tmp_path / "space.yaml", big))
+    ended = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000,) * 2),
+        capture_output=True,
+        text=True,
+    )
+    assert ended.returncode == 2
+    assert "model.ckpt: cannot be written" in ended.stderr and "Traceback" not in ended.stderr
+    cli(*arguments)
+    assert states(tmp_path) == ["complete"]
+
+
+def test_a_lease_from_another_node_is_taken_over_once_it_is_stale(tmp_path, monkeypatch):
+    first, second = Board(tmp_path), Board(tmp_path)
+    first.post("trials/0000", Job(architecture={}, recipe={}, seed=0))
+    lease = first.claim(("",), ranks=1)
+    (path,) = tmp_path.glob("open/trials*")
+    write_json(path, read_json(path) | {"space": "another node", "pid": 2**22 + 1})
+    assert second.claim(("",), ranks=1) is None
+    monkeypatch.setenv("NAS_MASK_LEASE_SECONDS", "0.05")
+    time.sleep(0.1)
+    assert second.claim(("",), ranks=2) is None
+    assert second.claim(("",), ranks=1).job == "trials/0000"
+    assert not first.renew(lease)
+
+
+def test_slots_cover_every_gpu():
+    gpus = ["3", "5", "6", "7"]
+    assert {slot.gpus for slot in plan_slots(gpus, None, ranks=1)} == {(gpu,) for gpu in gpus}
+    assert [slot.gpus for slot in plan_slots(gpus, None, ranks=2)] == [("3", "5"), ("6", "7")]
+    assert [slot.neighbours for slot in plan_slots(gpus[:1], 3, ranks=1)] == [3] * 3
+
+
+def test_random_kills_lose_and_repeat_no_finished_trial(search, tmp_path):
+    kills, generator, finished = how_many(5, 50), random.Random(0), {}
+    cli(*search(70, 250, "--init-only"))
+
+    def join():
+        return start("worker", tmp_path / "run", "--workers", 1, **OFTEN)
+
+    workers = [join(), join()]
+    for _ in range(kills):
+        place = generator.randrange(2)
+        wait_for(lambda place=place: trial_processes(workers[place].pid))
+        time.sleep(generator.uniform(0, 3))
+        finished |= results(tmp_path) | finished
+        if generator.random() < 0.4 or not (ranks := trial_processes(workers[place].pid)):
+            workers[place].kill()
+            workers[place].communicate()
+            workers[place] = join()
+        else:
+            ranks[0].kill()
+    wanted = states(tmp_path).count("complete") + 3
+    cli(*search(wanted, 250))
+    for worker in workers:
+        finish(worker)
+    records = Run(tmp_path / "run").records()
+    assert finished.items() <= results(tmp_path).items()
+    assert len({record.job.key for record in records}) == len(records)
+    assert states(tmp_path).count("complete") >= wanted and "open" not in states(tmp_path)
+    assert all("was killed" in r.result.cause for r in records if r.state == "failed")
+    print(f"{kills} kills: {api.status(tmp_path / 'run').trials}")

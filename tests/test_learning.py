@@ -1,0 +1,157 @@
+"""Losses, optimisers, and that networks learn."""
+
+import pytest
+import torch
+from helpers import TINY
+from torchvision import ops
+
+from nas_mask.data.demo import draw_dataset
+from nas_mask.data.index import read_dataset
+from nas_mask.metrics.accuracy import score_images
+from nas_mask.models.architecture import Architecture
+from nas_mask.models.checkpoint import Model
+from nas_mask.models.decoding import HEADS
+from nas_mask.models.presets import load_architecture
+from nas_mask.training.assigners import ASSIGNERS, Targets
+from nas_mask.training.fitting import fit
+from nas_mask.training.loss import DetectionLoss
+from nas_mask.training.optimizers import orthogonalise, rate_factor
+from nas_mask.training.overlap import box_loss
+from nas_mask.training.paper_recipes import paper_recipe
+from nas_mask.training.recipe import Recipe
+from nas_mask.training.task import Task
+
+STILL = {
+    "batch": 4,
+    "crops": False,
+    "mosaic": 0,
+    "flip": 0,
+    "zoom": 1,
+    "stretch": 1,
+    "colour": 0,
+    "shift": 0.02,
+}
+PADDING = [-1, 0, 0, 0, 8, 8]
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("few")
+    draw_dataset(folder, {"train": 4}, seed=3)
+    return read_dataset(folder)
+
+
+def overfit(architecture, recipe, dataset, folder, steps, may_freeze=False):
+    torch.manual_seed(0)
+    images = dataset.splits["train"]
+    model = Model.for_data(architecture, dataset, images)
+    fitted = fit(Task(model, recipe, dataset, images, images, 0, steps, None, folder, may_freeze))
+    return score_images(dataset, images, fitted.found).map50, fitted.model
+
+
+@pytest.mark.parametrize(
+    "preset", ["nano", "yolov4-tiny", "smd-yolo", "cbam-yolo", "etl-yolo", "db-yolo"]
+)
+def test_presets_overfit_a_few_images(preset, few, tmp_path):
+    own = Recipe() if preset == "nano" else paper_recipe(preset).recipe
+    losses = own.model_dump(include={"box_loss", "score_loss", "label_smoothing", "edge_loss"})
+    recipe = Recipe(**STILL, **losses, optimizer="adamw", lr=0.002 if "yolo" in preset else 0.01)
+    assert overfit(load_architecture(preset, 96), recipe, few, tmp_path, steps=160)[0] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("head", "settings"),
+    [
+        ("anchor_free", {"box_loss": "giou", "score_loss": "focal"}),
+        ("anchor_free", {"box_loss": "eiou", "label_smoothing": 0.05, "optimizer": "sgd"}),
+        (
+            "anchor_free",
+            {"box_loss": "ciou", "optimizer": "adam", "lr": 0.01, "schedule": "cosine"},
+        ),
+        ("yolov4", {"box_loss": "giou", "label_smoothing": 0.05, "schedule": "steps"}),
+        ("yolov4", {"box_loss": "eiou", "score_loss": "focal", "average": False}),
+        ("yolov5", {"box_loss": "ciou", "score_loss": "focal", "schedule": "linear"}),
+        ("yolov5", {"box_loss": "giou"}),
+    ],
+    ids=str,
+)
+def test_every_head_loss_and_optimiser_learns(head, settings, few, tmp_path):
+    architecture = Architecture(size=96, widths=[32, 32], heads=2, neck_widths=32, head=head)
+    assert overfit(architecture, Recipe(**STILL, **settings), few, tmp_path, steps=250)[0] > 0.8
+
+
+def test_a_frozen_backbone_keeps_its_weights(few, tmp_path):
+    architecture = Architecture.parse(TINY)
+    torch.manual_seed(0)
+    before = dict(Model.untrained(architecture, few.classes).network.named_parameters())
+    for share in (1, 0.5):
+        _, model = overfit(
+            architecture, Recipe(freeze_until=share), few, tmp_path, 8, may_freeze=True
+        )
+        same = {n for n, p in model.network.named_parameters() if torch.allclose(p, before[n])}
+        assert same == {name for name in before if name.startswith("backbone.") and share == 1}
+
+
+@pytest.mark.parametrize(
+    ("kind", "oracle"),
+    [
+        ("giou", ops.generalized_box_iou_loss),
+        ("diou", ops.distance_box_iou_loss),
+        ("ciou", ops.complete_box_iou_loss),
+    ],
+)
+def test_box_losses_agree_with_torchvision(kind, oracle):
+    torch.manual_seed(0)
+    corners = torch.rand(2, 200, 2) * 30
+    first, second = torch.cat([corners, corners + 1 + torch.rand(2, 200, 2) * 30], dim=2)
+    torch.testing.assert_close(box_loss(first.T, second.T, kind), oracle(first, second))
+
+
+def test_eiou_by_hand():
+    first, second = torch.tensor([[0.0, 0, 4, 2], [0, 0, 2, 4]])
+    assert box_loss(first, second, "eiou").item() == pytest.approx(
+        1 - 4 / 12 + 2 / 32 + 4 / 16 + 4 / 16
+    )
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_padding_changes_nothing_and_empty_batches_train(head):
+    model = Model.untrained(Architecture.parse(TINY | {"head": head}), ("a", "b"))
+    loss, maps = (
+        DetectionLoss(model.signature, Recipe(), 64),
+        model.network(torch.randn(2, 3, 64, 64)),
+    )
+    rows = [[0, 1, 2, 2, 12, 14], [1, 0, 30, 20, 64, 64], [1, 1, 61, 61, 63, 63]]
+    padded = torch.tensor([*rows, *[PADDING] * 5]).float()
+    torch.testing.assert_close(loss(maps, padded), loss(maps, padded[:3]))
+    empty = loss(maps, padded[3:])
+    assert empty[0] == 0 < empty[1]
+    empty.sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in model.network.parameters())
+
+
+@pytest.mark.parametrize(
+    ("head", "centres"),
+    [("yolov4", {(20, 28)}), ("yolov5", {(20, 28), (12, 28), (20, 36)})],
+)
+def test_anchor_heads_answer_in_the_papers_cells(head, centres):
+    signature = Model.untrained(Architecture.parse(TINY | {"head": head}), ("a",)).signature
+    signature = signature.replace(priors=[(2, 2)] * 3 + [(20, 20), (99, 99), (99, 99)])
+    assigner = ASSIGNERS[head](signature, 64)
+    targets = Targets.unpack(torch.tensor([[0.0, 0, 7, 21, 27, 41]]))
+    matches = assigner(torch.zeros(1, len(assigner.priors), 6), targets)
+    chosen = assigner.priors[matches.prior[matches.weight > 0]].tolist()
+    assert sorted(chosen) == sorted([x, y, 8, 20, 20] for x, y in centres)
+
+
+def test_orthogonalising_evens_out_singular_values_and_keeps_directions():
+    torch.manual_seed(0)
+    left, _, right = torch.linalg.svd(torch.randn(16, 64), full_matrices=False)
+    result = orthogonalise([left * torch.logspace(0, -1.3, 16) @ right])[0]
+    core = left.T @ result @ right.T
+    assert 0.6 < core.diag().min() < core.diag().max() < 1.3
+    assert (core - core.diag().diag()).abs().max() < 0.01
+
+
+def test_the_default_rate_warms_holds_and_falls():
+    assert [rate_factor(Recipe(), at) for at in (0.015, 0.1, 0.5, 0.75)] == [0.5, 1, 1, 0.5]

@@ -1,0 +1,201 @@
+"""Searches that go well: budgets, limits, resuming, targets and finalists."""
+
+import csv
+import json
+import shutil
+import sys
+
+import optuna
+import pytest
+from helpers import TINY_SPACE, cli, cli_json, finish, put, start, write_yaml
+from optuna.storages.journal import JournalFileBackend
+
+from nas_mask import api
+from nas_mask.base.errors import UserError
+from nas_mask.base.files import read_json, write_json
+from nas_mask.search import agenda
+from nas_mask.search.front import entries
+from nas_mask.search.run import Run
+
+
+def complete(folder):
+    return [record for record in Run(folder).records() if record.state == "complete"]
+
+
+def study(folder):
+    storage = optuna.storages.JournalStorage(JournalFileBackend(str(folder / "journal.log")))
+    return optuna.load_study(study_name=None, storage=storage)
+
+
+def test_the_front_is_what_nothing_dominates(run):
+    found, best = entries(Run(run)), cli_json("front", run, "--csv", run / "front.csv")
+
+    def beaten(a):
+        return any(
+            b is not a and b.map >= a.map and b.latency_ms <= a.latency_ms and b.params <= a.params
+            for b in found
+        )
+
+    assert {entry["trial"] for entry in best} == {
+        entry.trial for entry in found if not beaten(entry)
+    }
+    for entry in best:
+        assert (entry["split"], entry["steps"], entry["retimed"]) == ("selection", 60, True)
+        assert entry["fps"] == pytest.approx(1000 / entry["latency_ms"])
+        assert (run / entry["checkpoint"]).is_file()
+    with open(run / "front.csv") as file:
+        assert [float(row["map"]) for row in csv.DictReader(file)] == [
+            entry["map"] for entry in best
+        ]
+    assert cli_json("status", run)["trials"] == {
+        "complete": 6,
+        "running": 0,
+        "paused": 0,
+        "failed": 0,
+        "rejected": 0,
+    }
+
+
+def test_a_larger_total_adds_new_architectures_and_touches_no_old_result(run, faces, tiny_space):
+    before = {path: path.read_bytes() for path in run.glob("trials/*/*")}
+    with open(run / "journal.log", "a") as journal:
+        journal.write('{"op_code":4,"wor')  # as a killed worker leaves it
+    out, err = cli("search", faces, "--out", run, "--space", tiny_space, "--trials", 12)
+    assert len({json.dumps(record.job.architecture) for record in complete(run)}) == 12
+    assert all(path.read_bytes() == content for path, content in before.items())
+    assert f"nas-mask export {run}" in out
+    assert "front: #" in err and "\x1b" not in err + out
+    told = {t.user_attrs["trial"]: t.values[0] for t in study(run).trials if t.values}
+    assert told == {record.number: record.result.accuracy.map for record in complete(run)}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"objectives": "map50,macs"}, "objectives was"),
+        ({"space": "default"}, r"space\.choices"),
+        ({"trial_steps": 7}, "trial_steps was 60 and is now 7"),
+        ({"seed": 1}, "seed was 0"),
+    ],
+)
+def test_resuming_with_other_settings_is_refused(change, words, run, faces, tiny_space):
+    with pytest.raises(UserError, match=words):
+        api.search(faces, run, **{"space": tiny_space, "trials": 7} | change)
+    assert len(Run(run).records()) == 6
+
+
+def test_moved_data_resumes_and_edited_data_does_not(run, faces, tiny_space, tmp_path):
+    moved = shutil.copytree(faces, tmp_path / "moved")
+    api.search(moved, run, space=tiny_space, trials=6, init_only=True)
+    label = moved / "labels/val/val_003.txt"
+    label.write_text(("1" if label.read_text()[0] != "1" else "2") + label.read_text()[1:])
+    for resume in (
+        lambda: api.search(moved, run, space=tiny_space, trials=7),
+        lambda: api.worker(run),
+    ):
+        with pytest.raises(UserError, match=r"the data changed: images/val/val_003\.jpg"):
+            resume()
+
+
+def test_limits_are_checked_before_training(faces, tmp_path):
+    axes = {"neck_widths": [8, 16, 256, 320], "activation": ["relu", "silu"]}
+    space = write_yaml(tmp_path / "space.yaml", TINY_SPACE | {"axes": axes})
+    options = {"space": space, "trial_steps": 2, "strategy": "random", "objectives": "map50,macs"}
+    api.search(faces, tmp_path / "a", trials=9, max_params="50k", **options)
+    records = Run(tmp_path / "a").records()
+    assert len(records) == 8  # the space is exhausted
+    for record in records:
+        over = record.result.params > 50_000
+        assert record.state == ("rejected" if over else "complete")
+        assert (tmp_path / "a" / record.checkpoint).exists() != over
+    pruned = [trial for trial in study(tmp_path / "a").trials if trial.state.name == "PRUNED"]
+    assert len(pruned) == 4 and all(trial.constraints["params"] > 0 for trial in pruned)
+    assert api.search(faces, tmp_path / "b", trials=1, max_latency=1e-4, **options) == []
+    assert all(
+        "ms is over the limit" in record.result.cause for record in Run(tmp_path / "b").records()
+    )
+
+
+def test_a_time_budget_fixes_one_trial_length(faces, tiny_space, tmp_path):
+    api.search(faces, tmp_path, space=tiny_space, time="15s", workers=1)
+    run = Run(tmp_path)
+    assert run.experiment.trial_steps >= 50
+    assert {record.job.steps for record in run.records()} <= {run.experiment.trial_steps}
+    assert api.status(tmp_path).trials.running == 0
+
+
+def test_eight_workers_at_once_make_exactly_forty_results(faces, tiny_space, tmp_path):
+    command = ["search", faces, "--out", tmp_path, "--space", tiny_space, "--trials", 40]
+    for worker in [start(*command, "--trial-steps", 2, "--workers", 1) for _ in range(8)]:
+        finish(worker, timeout=500)
+    records = Run(tmp_path).records()
+    assert [record.state for record in records] == ["complete"] * 40
+    assert len({json.dumps(record.job.architecture) for record in records}) == 40
+
+
+def test_a_users_command_is_a_target_for_a_copied_run(run, tmp_path):
+    script = "import os, sys; print('pushing'); print(os.path.getsize(sys.argv[1]) / 1e4, 'ms')"
+    target = f"command:{sys.executable} '{put(tmp_path / 'my phone.py', script)}'"
+    with pytest.raises(UserError, match="nas-mask bench"):
+        api.front(run, target=target)
+    before, best = api.front(run), api.bench(run, target=target)
+    assert api.front(run, target=target) == best and api.front(run) == before
+    assert all(entry.latency_ms > 4 * 0.9 * entry.params / 1e4 for entry in best)
+    with pytest.raises(UserError, match="must print milliseconds"):
+        api.bench("nano", size=64, target=f"command:{sys.executable} -c pass")
+
+
+def test_a_front_never_mixes_devices(run):
+    trial = api.front(run)[0].trial
+    result, timings = run / f"trials/{trial:04}/result.json", run / "timings/onnx-cpu.json"
+    stored = read_json(result)
+    write_json(result, stored | {"timing": stored["timing"] | {"device": "another"}})
+    write_json(timings, read_json(timings) | {"latency_ms": {}})
+    assert trial not in [entry.trial for entry in api.front(run)]
+    assert len({entry.device for entry in api.bench(run)}) == 1
+
+
+def test_checkpoints_far_from_the_front_are_removed(faces, tiny_space, tmp_path, monkeypatch):
+    monkeypatch.setattr(agenda, "KEPT_CHECKPOINTS", 1)
+    options = {"trials": 5, "trial_steps": 2, "objectives": "params"}
+    best = api.search(faces, tmp_path, space=tiny_space, **options)
+    assert set(tmp_path.glob("trials/*/*.ckpt")) == {tmp_path / entry.checkpoint for entry in best}
+    assert len(best) < 5
+
+
+def test_export_prefers_finalized_weights(run, tmp_path):
+    trial = api.front(run)[-1].trial
+    (finalist,) = api.finalize(run, trial=trial, steps=80, devices=2)
+    assert (finalist.trial, finalist.steps, finalist.split) == (trial, 80, "test")
+    written = (run / finalist.checkpoint).stat().st_mtime_ns
+    assert api.finalize(run, trial=trial, steps=80, devices=2) == [finalist]
+    assert (run / finalist.checkpoint).stat().st_mtime_ns == written
+    assert api.export(run, tmp_path / "out", trial=trial)["onnx"].steps == 80
+    with pytest.raises(UserError, match="the fastest takes"):
+        api.export(run, tmp_path / "out", max_latency=1e-5)
+
+
+def test_wandb_logs_offline_a_run_per_trial_and_the_front(faces, tiny_space, tmp_path):
+    pytest.importorskip("wandb")
+    homes = {f"WANDB_{kind}_DIR": tmp_path / "home" for kind in ("DATA", "CACHE", "CONFIG")}
+    options = ["--space", tiny_space, "--trials", 2, "--trial-steps", 2, "--wandb", "masks"]
+    cli("search", faces, "--out", tmp_path / "named", *options, **homes)
+    logs = [path.read_bytes() for path in tmp_path.glob("named/trials/*/wandb/offline-*/*.wandb")]
+    assert len(logs) == 2 and all(b"named" in log and b"map50" in log for log in logs)
+    assert list(tmp_path.glob("named/wandb/offline-*/files/media/table/front*"))
+
+
+def test_a_broken_wandb_fails_no_trial(faces, tiny_space, tmp_path, monkeypatch):
+    pytest.importorskip("wandb")
+    monkeypatch.setenv("WANDB_MODE", "no such mode")
+    assert api.search(faces, tmp_path, space=tiny_space, trials=1, trial_steps=2, wandb="masks")
+
+
+def test_optuna_dashboard_opens_the_study(run):
+    dashboard = pytest.importorskip("optuna_dashboard")
+    app = dashboard.wsgi(
+        optuna.storages.JournalStorage(JournalFileBackend(str(run / "journal.log")))
+    )
+    request = {"REQUEST_METHOD": "GET", "PATH_INFO": "/api/studies/0", "wsgi.errors": sys.stderr}
+    shown = json.loads(b"".join(app(request, lambda *response: None)))
+    assert sum(trial["state"] == "Complete" for trial in shown["trials"]) == 6
