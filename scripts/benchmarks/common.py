@@ -37,7 +37,7 @@ def ours(*arguments, cache=None, environment=None):
         ended = subprocess.run(command, env=variables, capture_output=True, text=True)
         seconds = time.perf_counter() - start
     if ended.returncode:
-        sys.exit(ended.stderr)
+        raise RuntimeError(ended.stderr)
     return json.loads(ended.stdout), seconds
 
 

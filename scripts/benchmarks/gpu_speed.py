@@ -1,6 +1,10 @@
-"""On one GPU: images a second against the peer, and trials an hour against eager ones in turn."""
+"""On one GPU: images a second against the peer, and trials an hour against eager ones in turn.
+
+Usage: gpu_speed.py [images] [trials]
+"""
 
 import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -23,7 +27,14 @@ def images_per_second(scratch):
     result, _ = ours("train", scratch / "wide.yaml", MASKS, *options)
     rate = BATCH * result["steps"] / result["seconds"]  # warm-up and capture included
     gmacs = result["macs"] / 1e9
-    say(ours=rate, peer=theirs, ratio=rate / theirs, gmacs=gmacs, peer_gmacs=PEER_GMACS, peer_epochs=epochs)
+    say(
+        ours=rate,
+        peer=theirs,
+        ratio=rate / theirs,
+        gmacs=gmacs,
+        peer_gmacs=PEER_GMACS,
+        peer_epochs=epochs,
+    )
 
 
 def trials_per_hour(out, trials, *options, **environment):
@@ -41,11 +52,12 @@ def trials_per_hour(out, trials, *options, **environment):
     return rate
 
 
-say_hardware()
-with tempfile.TemporaryDirectory() as folder:
-    scratch = Path(folder)
+def trials(scratch):
     eager = trials_per_hour(scratch / "eager", 4, "--workers", 1, NAS_MASK_CUDA_GRAPHS="0")
     say(trials_ratio=trials_per_hour(scratch / "default", 30) / eager)
-    result, wall = ours("train", "nano", MASKS, "--out", scratch / "nano")
-    say(train="nano", wall=wall, **{key: result[key] for key in ("steps", "seconds", "map50", "map")})
-    images_per_second(scratch)
+
+
+say_hardware()
+for part in sys.argv[1:] or ("images", "trials"):
+    with tempfile.TemporaryDirectory() as folder:
+        {"images": images_per_second, "trials": trials}[part](Path(folder))
