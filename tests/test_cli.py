@@ -7,7 +7,8 @@ from helpers import ROOT, cli, cli_json, put
 
 from nas_mask.base.errors import UserError, import_extra
 
-COMMANDS = "data info train eval search worker submit status front finalize report compare ablate export bench predict monitor"
+COMMANDS = "data info train eval search worker submit status front finalize report compare"
+COMMANDS += " ablate export bench predict monitor"
 
 
 def test_help_lists_every_command():
@@ -16,7 +17,8 @@ def test_help_lists_every_command():
 
 @pytest.mark.parametrize("name", ["data", "status", "front", "predict", "monitor", "submit"])
 def test_quick_commands_do_not_import_torch(name):
-    script = f"import sys, nas_mask.cli.main; from nas_mask import api; api.{name}; print('torch' in sys.modules)"
+    script = f"import sys, nas_mask.cli.main; from nas_mask import api; api.{name}"
+    script += "; print('torch' in sys.modules)"
     assert (
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
         == "False\n"

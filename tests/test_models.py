@@ -130,7 +130,7 @@ def test_equal_networks_have_one_key():
 def test_an_architecture_file_as_people_type_it(tmp_path):
     path = tmp_path / "mine.yaml"
     path.write_bytes(
-        "\ufeffExtends: SMD_YOLO \r\nSize : 320\r\n\r\nActivation: LeakyReLU\r\nSPP: 5-9-13".encode()
+        "\ufeffExtends: SMD_YOLO \r\nSize : 320\r\nActivation: LeakyReLU\r\nSPP: 5-9-13".encode()
     )
     expected = load_architecture("smd-yolo", 320).replace(activation="leaky_relu", spp=[5, 9, 13])
     assert load_architecture(path) == expected

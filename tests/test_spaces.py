@@ -73,7 +73,8 @@ def test_a_bad_space_is_refused_with_the_nearest_valid_one(text, message, tmp_pa
 
 
 def test_an_experiments_paths_are_relative_to_it(tmp_path):
-    text = "\ufeffData: ..\\set\r\nSpace: mine.yaml\r\nTime: 30 min\r\nMax-Params: 1.5M\r\nObjectives: FPS, mAP50-95"
+    text = "\ufeffData: ..\\set\r\nSpace: mine.yaml\r\nTime: 30 min\r\nMax-Params: 1.5M"
+    text += "\r\nObjectives: FPS, mAP50-95"
     put(tmp_path / "x" / "mine.yaml", "axes: {size: [64]}")
     request, beside = read_request(
         put(tmp_path / "x" / "e.yaml", text), {"seed": 3, "trials": None}

@@ -58,7 +58,8 @@ def write_figure(run: Run, target: str | None, path: Path) -> None:
     first = best[0]
     figure.axes[0].set_ylabel("mAP50-95")
     figure.axes[0].legend(frameon=False, fontsize=8)
-    caption = f"Trials: {first.steps:,} steps, {first.split} split. Timed: {first.target} on {first.device}."
+    caption = f"Trials: {first.steps:,} steps, {first.split} split. "
+    caption += f"Timed: {first.target} on {first.device}."
     figure.suptitle(caption, fontsize=9, parse_math=False)
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=160)

@@ -200,7 +200,7 @@ def finalize(
     device: str = "auto",
     watch: Watcher = unwatched,
 ) -> list[Entry]:
-    """Trains winners in full, on all of train. `time` is each one's length. The same call resumes."""
+    """Trains winners in full, on all of train. `time` is each one's length. It resumes."""
     options = Options.of(
         max_latency=max_latency, target=target, epochs=epochs, steps=steps, time=time,
         devices=devices, workers=workers, device=device,

@@ -26,6 +26,7 @@ from nas_mask.search.run import Run
 
 class Evaluation(Accuracy):
     split: str
+    steps: int | None
 
 
 def evaluate(
@@ -58,7 +59,7 @@ def evaluate(
             r for name, own in pairs for r in as_records(own, dataset.classes, file_name=name)
         ]
         write_json(Path(predictions), records, indent=None)
-    return Evaluation(**dict(accuracy), split=split)
+    return Evaluation(**dict(accuracy), split=split, steps=detector.signature.steps)
 
 
 def export(

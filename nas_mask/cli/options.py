@@ -46,9 +46,7 @@ Workers = Annotated[
 ]
 Target = Annotated[
     str | None,
-    Option(
-        help="Where latency is measured: onnx-cpu, ncnn-cpu, torch-cpu, torch-cuda or 'command:PROGRAM'."
-    ),
+    Option(help="Time on onnx-cpu, ncnn-cpu, torch-cpu, torch-cuda or 'command:PROGRAM'."),
 ]
 MaxLatency = Annotated[
     float | None, Option(metavar="MS", help="The most accurate model within this latency.")

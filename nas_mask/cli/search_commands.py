@@ -211,7 +211,7 @@ def compare(
     require: Annotated[
         str | None,
         Option(
-            help="Exit with 1 unless a winner 'dominates', or is 'not-dominated' by, every reference."
+            help="Exit 1 unless a winner 'dominates', or is 'not-dominated' by, all references."
         ),
     ] = None,
     target: o.Target = None,

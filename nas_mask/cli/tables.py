@@ -56,7 +56,8 @@ def front(entries: Sequence[Any]) -> Parts:
     yield front_table(entries)
     steps = " or ".join(dict.fromkeys(f"{entry.steps:,}" for entry in entries))
     first = entries[0]
-    yield f"mAP on the {first.split} split after {steps} steps. Latency: {first.target} on {first.device}."
+    yield f"mAP on the {first.split} split after {steps} steps."
+    yield f"Latency: {first.target} on {first.device}."
 
 
 def data(summary: Any) -> Parts:
@@ -100,14 +101,15 @@ def accuracy(result: Any) -> Parts:
     rows = [[name, own.map50, own.map] for name, own in result.per_class.items()]
     yield table(["class", "AP50", "AP50-95"], [*rows, ["mean", result.map50, result.map]])
     yield (
-        f"On {result.images} {result.split} images. At threshold {result.threshold}: "
+        f"On {result.images} {result.split} images, after {_cell(result.steps)} steps. "
+        f"At threshold {result.threshold}: "
         f"precision {result.precision:.3f}, recall {result.recall:.3f}, F1 {result.f1:.3f}."
     )
 
 
 def trained(result: Any) -> Parts:
     yield from accuracy(result)
-    yield f"{result.checkpoint}: {result.steps:,} steps in {result.seconds:.0f} s on {result.hardware}."
+    yield f"{result.checkpoint}: trained for {result.seconds:.0f} s on {result.hardware}."
 
 
 def status(result: Any) -> Parts:
@@ -163,7 +165,7 @@ def speed(result: Any) -> Parts:
         return
     whole = f"; end to end {result.end_to_end_ms:.2f} ms" if result.end_to_end_ms else ""
     yield f"Network {result.latency_ms:.2f} ms ({result.fps:.0f} FPS){whole}."
-    yield f"{result.target} on {result.device}: {result.threads} thread, batch {result.batch}, input {result.size}."
+    yield f"{result.target} on {result.device}: one thread, batch 1, input {result.size}."
 
 
 def models(result: Any) -> Parts:
@@ -183,8 +185,9 @@ def models(result: Any) -> Parts:
         "size",
     ]
     rows = [
-        [m.name + "*" * m.still_improving, m.map50, m.map, m.map_spread, m.precision, m.recall, m.f1,
-         m.params, round(m.macs / 1e6), m.bytes // 1024, m.latency_ms, m.end_to_end_ms, m.size]
+        [m.name + "*" * m.still_improving, m.map50, m.map, m.map_spread, m.precision, m.recall,
+         m.f1, m.params, round(m.macs / 1e6), m.bytes // 1024, m.latency_ms, m.end_to_end_ms,
+         m.size]
         for m in result.models
     ]  # fmt: skip
     if result.changes:
@@ -216,5 +219,6 @@ def comparison(result: Any) -> Parts:
     for v in result.verdicts:
         yield (
             f"{v.winner} against {v.reference}: {v.verdict}. mAP50-95 {v.map_difference:+.3f} "
-            f"({v.low:+.3f} to {v.high:+.3f}), {v.speedup:.1f}x the FPS, {v.params_ratio:.2f}x the parameters."
+            f"({v.low:+.3f} to {v.high:+.3f}), {v.speedup:.1f}x the FPS, "
+            f"{v.params_ratio:.2f}x the parameters."
         )

@@ -26,7 +26,7 @@ _KEEP_SECONDS = 7 * 86400
 
 
 class _Layout:
-    """Each image is fitted to `side`, framed by one grey pixel, and stored as four bytes a pixel."""
+    """Each image is fitted to `side`, framed by one grey pixel, and stored as RGBA."""
 
     def __init__(self, dataset: Dataset, side: int) -> None:
         self.side = side
@@ -89,7 +89,9 @@ def fill_cache(dataset: Dataset, sides: Sequence[int]) -> None:
             decoded = load_image(dataset.path(image), dataset.digests[image])
             for layout, descriptor in zip(missing, files, strict=True):
                 fitted = fit(decoded, layout.side)
-                framed = cv2.copyMakeBorder(fitted, *[1] * 4, cv2.BORDER_CONSTANT, value=[GREY] * 3)
+                framed = cv2.copyMakeBorder(
+                    fitted, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=[GREY] * 3
+                )
                 pixels = cv2.cvtColor(framed, cv2.COLOR_RGB2RGBA)
                 if os.pwrite(descriptor, pixels.data, 4 * layout.offsets[image]) < pixels.nbytes:
                     raise DiskError(f"{layout.path}: cannot be written (the disk is full)")

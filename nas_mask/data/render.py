@@ -23,11 +23,12 @@ def sample_views(pixels: Tensor, views: Tensor, offsets: Tensor, side: int) -> T
     xs = torch.arange(columns * cell_width, device=views.device).view(columns, cell_width)
     ys = torch.arange(side, device=views.device).view(rows, -1, 1, 1)
 
-    def coordinate(along_x: Tensor, along_y: Tensor, origin: Tensor, extent: Tensor) -> Tensor:
+    def coordinate(affine: tuple[Tensor, ...], extent: Tensor) -> Tensor:
+        along_x, along_y, origin = affine
         position = (along_x * xs + origin) * _SUBPIXELS + 0.5 + along_y * (ys * _SUBPIXELS)
         return torch.minimum(position.clamp_(min=0), (extent - 1) * _SUBPIXELS).int()
 
-    x, y = coordinate(*terms[0:3], terms[6]), coordinate(*terms[3:6], terms[7])
+    x, y = coordinate(terms[0:3], terms[6]), coordinate(terms[3:6], terms[7])
     width = terms[6].int()
     index = torch.addcmul(x >> 4, y >> 4, width).long().add_(offsets[:, :, None, :, None])
     right, down = x.bitwise_and_(15), y.bitwise_and_(15)

@@ -42,7 +42,5 @@ def write_sheet(dataset: Dataset, size: int, path: Path) -> None:
     for place, canvas in enumerate(canvases.clamp(0, 255).byte().numpy()):
         rows = plan.targets[0][plan.targets[0, :, 0] == place]
         add(canvas, rows[:, 2:], rows[:, 1].astype(int))
-    save_image(
-        path,
-        np.vstack([np.hstack(row) for row in np.reshape(tiles, (-1, _COLUMNS, *tiles[0].shape))]),
-    )
+    lines = [np.hstack(tiles[at : at + _COLUMNS]) for at in range(0, len(tiles), _COLUMNS)]
+    save_image(path, np.vstack(lines))

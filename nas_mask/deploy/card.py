@@ -31,7 +31,8 @@ def describe(signature: Signature) -> dict[str, Any]:
             "Put it in the top left of a zero tensor of 1 x 3 x size x size."
         ),
         "decoding": (
-            f"One output per stride, fine to coarse. Each cell has {head.priors_per_cell} of `priors`, "
+            f"One output per stride, fine to coarse. "
+            f"Each cell has {head.priors_per_cell} of `priors`, "
             f"and per prior the channels {', '.join(values)}. {head.formula} The centre is "
             "(cell + 0.5 + shift) * stride and the size is prior * factor. A score is the sigmoid "
             f"of a class's logit{', times that of objectness' * head.anchored}. "

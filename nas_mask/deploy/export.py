@@ -117,7 +117,7 @@ class Exporter:
             map=accuracy and accuracy.map,
             checkpoint_map=expected and expected.map,
             split=accuracy and _SPLIT,
-            steps=self._model.origin.get("steps"),
+            steps=self._model.signature.steps,
             latency_ms=speed.latency_ms,
             end_to_end_ms=speed.end_to_end_ms,
             device=speed.device,

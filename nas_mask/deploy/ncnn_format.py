@@ -18,7 +18,7 @@ from nas_mask.models.network import Network
 class _AsTuple(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network = folded(network).cpu().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.network = folded(network).cpu().to(memory_format=torch.contiguous_format)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.network(image))

@@ -36,7 +36,7 @@ def hushed() -> Iterator[None]:
 def _arguments(network: Network) -> dict[str, Any]:
     architecture = network.architecture
     return {
-        "model": folded(network).cpu().to(memory_format=torch.contiguous_format),  # type: ignore[call-overload]
+        "model": folded(network).cpu().to(memory_format=torch.contiguous_format),
         "args": (torch.zeros(1, 3, architecture.size, architecture.size),),
         "input_names": ["image"],
         "output_names": [f"stride{stride}" for stride in architecture.strides],
@@ -59,15 +59,9 @@ def shipped_graph(network: Network) -> onnx.ModelProto:
     model: onnx.ModelProto = program.model_proto
     graph = model.graph
     # The exporter notes source paths of this machine on every part.
-    for part in (
-        model,
-        graph,
-        *graph.node,
-        *graph.value_info,
-        *graph.input,
-        *graph.output,
-        *graph.initializer,
-    ):
+    values = [*graph.value_info, *graph.input, *graph.output, *graph.initializer]
+    parts: list[Any] = [model, graph, *graph.node, *values]
+    for part in parts:
         del part.metadata_props[:]
         part.doc_string = ""
     return model
@@ -77,7 +71,7 @@ def quantised(model: onnx.ModelProto, canvases: Iterable[np.ndarray]) -> onnx.Mo
     """INT8 weights and activations. The prediction layers stay in float, so that scores survive."""
     from onnxruntime import quantization
 
-    class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
+    class Reader(quantization.CalibrationDataReader):
         feeds = ({"image": canvas[None]} for canvas in canvases)
 
         def get_next(self) -> dict[str, np.ndarray] | None:

@@ -42,7 +42,7 @@ def run_jobs(
     """Trains those of `jobs` that have no result yet. Failures are returned, not raised."""
     with board.lock:
         for name, job in jobs.items():
-            if (earlier := Result.load(board.root / name)) and _may_pass(earlier):
+            if (earlier := Result.load(board.root / name)) and earlier.may_pass:
                 (board.root / name / RESULT_FILE).unlink()
             board.post(name, job)
     agenda, began = _FixedAgenda(board, tuple(jobs)), time.time()
@@ -64,8 +64,3 @@ def run_jobs(
             "They are saved; run the same command again to go on"
         )
     return {name: result for name in jobs if (result := Result.load(board.root / name))}
-
-
-def _may_pass(result: Result) -> bool:
-    """Whether a failure is worth another try. The same seed would diverge again."""
-    return result.state == "failed" and not result.cause.startswith("diverged")

@@ -65,6 +65,11 @@ class Result(Value):
     accuracy: Accuracy | None = None
     midway_map: float | None = None
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether this is a failure worth another try. The same seed would diverge again."""
+        return self.state == "failed" and not self.cause.startswith("diverged")
+
     def save(self, folder: Path) -> None:
         write_json(folder / RESULT_FILE, self.to_json())
 

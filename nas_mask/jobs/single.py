@@ -25,8 +25,7 @@ from nas_mask.jobs.records import (
 )
 from nas_mask.jobs.resources import Slot
 from nas_mask.jobs.trial import Trial
-from nas_mask.training.module import STATE_FILE
-from nas_mask.training.task import Placement
+from nas_mask.training.task import STATE_FILE, Placement
 
 Report = Callable[[dict[str, float]], None]
 

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,7 +53,7 @@ class WorkerTask:
         status = os.waitstatus_to_exitcode(os.waitpid(self._process.pid, 0)[1])
         if status == 128 + signal.SIGTERM:
             # Pre-empted. Ending now would count as finished, and Slurm would not requeue.
-            signal.sigtimedwait([], 3600)
+            time.sleep(3600)
         if status:
             raise RuntimeError(f"the worker ended with status {status}")
 

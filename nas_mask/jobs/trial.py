@@ -23,10 +23,9 @@ from nas_mask.metrics.cost import count_macs, count_params
 from nas_mask.metrics.resampling import Matches
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
-from nas_mask.training.fitting import fit
-from nas_mask.training.module import STATE_FILE
+from nas_mask.training.fitting import Fitted, fit
 from nas_mask.training.recipe import Recipe
-from nas_mask.training.task import DivergedError, Placement, Task
+from nas_mask.training.task import STATE_FILE, DivergedError, Placement, Task
 
 _LEAST_ADOPTED = 0.3
 
@@ -55,8 +54,10 @@ class Trial:
                 traceback.print_exc()
             facts.update(state="failed", cause=cause or f"{type(error).__name__}: {error}"[:500])
         if "state" in facts and not (self.folder / RESULT_FILE).exists():
-            Result(**facts, finished=time.time()).save(self.folder)
-            (self.folder / STATE_FILE).unlink(missing_ok=True)
+            result = Result(**facts, finished=time.time())
+            result.save(self.folder)
+            if not result.may_pass:
+                (self.folder / STATE_FILE).unlink(missing_ok=True)
         return "state" in facts
 
     def _work(self, job: Job, facts: dict[str, Any]) -> None:
@@ -66,10 +67,11 @@ class Trial:
         torch.manual_seed(job.seed)
         model = Model.for_data(architecture, dataset, images)
         leads = os.environ.get("RANK", "0") == "0" or self.placement.ranks == 1
-        if leads and (cause := _screen(job, model, facts)):
+        resumes = (self.folder / STATE_FILE).exists()
+        if leads and (cause := _screen(job, model, facts)) and not resumes:
             facts.update(state="rejected", cause=cause)
             return
-        if job.init and not (self.folder / STATE_FILE).exists():
+        if job.init and not resumes:
             _adopt(model, Path(job.init))
         name = str(self.folder.relative_to(self.root)) if self.folder != self.root else "train"
         tracker = Tracker(
@@ -78,42 +80,55 @@ class Trial:
 
         def report(metrics: dict[str, float]) -> None:
             facts.setdefault("startup_seconds", time.time() - self.started)
-            facts["scoring_seconds"] = -time.time()
             tracker.log(metrics)
             self.report(metrics)
 
+        task = Task(
+            model=model,
+            recipe=Recipe.parse(job.recipe),
+            dataset=dataset,
+            images=images,
+            scored=dataset.split(job.score_on),
+            seed=job.seed,
+            steps=job.steps,
+            seconds=job.seconds,
+            folder=self.folder,
+            may_freeze=bool(job.init or architecture.pretrained),
+            placement=self.placement,
+            started=self.started,
+            score_midway=job.detailed,
+            report=report,
+        )
         try:
-            scored = dataset.split(job.score_on)
-            task = Task(
-                model, Recipe.parse(job.recipe), dataset, images, scored, job.seed, job.steps,
-                job.seconds, self.folder, bool(job.init or architecture.pretrained), self.placement,
-                self.started, job.detailed, report,
-            )  # fmt: skip
-            if not (fitted := fit(task)):
-                return
-            accuracy = score_images(dataset, scored, fitted.found)
-            facts["scoring_seconds"] += time.time()
-            facts.update(steps=fitted.position.step, seconds=fitted.position.seconds)
-            facts.update(accuracy=accuracy, hardware=self._hardware())
-            if job.detailed:
-                facts["midway_map"] = fitted.position.midway_map
-                truths = [dataset.truth(image) for image in scored]
-                Matches.of(truths, fitted.found, len(dataset.classes)).save(
-                    self.folder / MATCHES_FILE
-                )
-            origin = {
-                "steps": facts["steps"], "seed": job.seed, "hardware": facts["hardware"],
-                "trained_on": job.train_on, "images": len(images), "recipe": job.recipe,
-                "split": job.score_on, "map50": accuracy.map50, "map": accuracy.map,
-            }  # fmt: skip
-            signature = model.signature.replace(threshold=accuracy.threshold)
-            Model(fitted.model.network, signature, origin).save(self.folder / MODEL_FILE)
-            facts["state"] = "complete"
-            latency = facts["timing"].latency_ms if "timing" in facts else None
-            costs = {"params": facts["params"], "macs": facts["macs"], "latency_ms": latency}
-            tracker.log({"map50": accuracy.map50, "map": accuracy.map, **costs})
+            if fitted := fit(task):
+                facts |= self._conclude(job, task, fitted)
+                latency = facts["timing"].latency_ms if "timing" in facts else None
+                costs = {"params": facts["params"], "macs": facts["macs"], "latency_ms": latency}
+                tracker.log(facts["accuracy"].model_dump(include={"map50", "map"}) | costs)
         finally:
             tracker.finish()
+
+    def _conclude(self, job: Job, task: Task, fitted: Fitted) -> dict[str, Any]:
+        """Scores and saves the model. Returns the result's fields."""
+        dataset, position, hardware = task.dataset, fitted.position, self._hardware()
+        accuracy = score_images(dataset, task.scored, fitted.found)
+        scoring_seconds = time.time() - fitted.scoring_began
+        if job.detailed:
+            truths = [dataset.truth(image) for image in task.scored]
+            Matches.of(truths, fitted.found, len(dataset.classes)).save(self.folder / MATCHES_FILE)
+        origin = job.model_dump(include={"seed", "recipe", "train_on"})
+        origin |= {"images": len(task.images), "hardware": hardware}
+        signature = task.model.signature.replace(threshold=accuracy.threshold, steps=position.step)
+        Model(fitted.model.network, signature, origin).save(self.folder / MODEL_FILE)
+        return {
+            "state": "complete",
+            "steps": position.step,
+            "seconds": position.seconds,
+            "scoring_seconds": scoring_seconds,
+            "accuracy": accuracy,
+            "midway_map": position.midway_map,
+            "hardware": hardware,
+        }
 
     def _hardware(self) -> str:
         if self.placement.device == "cuda":

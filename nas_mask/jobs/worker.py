@@ -129,7 +129,6 @@ class Worker:
                 state="failed", cause=cause, finished=time.time(), host=socket.gethostname()
             )
             result.save(folder)
-            (folder / "state.ckpt").unlink(missing_ok=True)
         for leftover in folder.glob(".*.ckpt"):
             leftover.unlink()
         self._board.close(lease)

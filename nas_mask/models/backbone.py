@@ -1,6 +1,7 @@
 """Backbones: from an image to the taps that the neck reads."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -71,11 +72,11 @@ class TimmBackbone(nn.Module):
         except Exception as error:  # timm and the hub client raise many kinds
             wanted = "with its pretrained weights" if pretrained else "as a backbone"
             raise UserError(f"timm model '{name}' cannot be loaded {wanted}: {error}") from error
-        details: timm.models.FeatureInfo = self.body.feature_info
+        details: Any = self.body.feature_info
         if tuple(details.reduction()) != architecture.strides:
             raise UserError(f"timm model '{name}' has no features at {architecture.strides}")
         self.channels: list[int] = details.channels()
-        config: dict[str, tuple[float, ...]] = self.body.pretrained_cfg
+        config: Any = self.body.pretrained_cfg
         mean, deviation = (torch.tensor(config[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
         self.register_buffer("scale", 1 / (255 * PIXEL_SCALE * deviation), persistent=False)
         self.register_buffer("shift", (GREY / 255 - mean) / deviation, persistent=False)

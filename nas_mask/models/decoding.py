@@ -64,7 +64,7 @@ def prior_table(strides: Sequence[int], shapes: Sequence[Sequence[float]], side:
 
 
 def flatten(xp: Any, maps: Sequence[Array], head: HeadKind) -> Array:
-    """Maps of [batch, priors * values, height, width], fine to coarse, as [batch, priors, values]."""
+    """Fine-to-coarse maps of [batch, channels, height, width] as [batch, priors, values]."""
     batch, values = len(maps[0]), maps[0].shape[1] // head.priors_per_cell
     cells = [level.reshape(batch, level.shape[1], -1).swapaxes(1, 2) for level in maps]
     return xp.concatenate([level.reshape(batch, -1, values) for level in cells], axis=1)

@@ -33,7 +33,7 @@ def class_scores(raw: np.ndarray, signature: Signature) -> np.ndarray:
 def detect(
     raw: np.ndarray, signature: Signature, image_size: np.ndarray, threshold: float
 ) -> Detections:
-    """Decodes the predictions that reach `threshold`. One box may be offered for several classes."""
+    """Decodes the predictions that reach `threshold`. A box may be offered for several classes."""
     scores = class_scores(raw, signature).ravel()
     candidates = np.flatnonzero(scores >= threshold)
     candidates = candidates[np.argsort(-scores[candidates], kind="stable")[:_MAX_CANDIDATES]]
@@ -53,7 +53,9 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> np.nd
     kept = [np.empty(0, int)]
     for label in np.unique(labels):
         own = np.flatnonzero(labels == label)
-        kept.append(own[cv2.dnn.NMSBoxes(rectangles[own], scores[own], 0, NMS_IOU)])
+        # Its stubs ask for lists, but arrays work and are faster.
+        chosen = cv2.dnn.NMSBoxes(rectangles[own], scores[own], 0, NMS_IOU)  # type: ignore[arg-type]
+        kept.append(own[chosen])
     return np.sort(np.concatenate(kept))[:MAX_DETECTIONS]
 
 

@@ -16,6 +16,7 @@ class Signature(Value):
     strides: tuple[int, ...]
     priors: tuple[tuple[float, float], ...]  # anchors, or one size a level; fine to coarse
     threshold: Share = 0.25  # the score with the best F1 on the split that was scored
+    steps: int | None = None  # of the training behind the weights
 
     @cached_property
     def prior_table(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from nas_mask.search.pareto import best_layers
 from nas_mask.search.run import TRIALS, Run, Timings
 from nas_mask.search.space import Choices, Design, Space
 from nas_mask.search.study import Study
+from nas_mask.training.task import STATE_FILE
 
 KEPT_CHECKPOINTS = 100
 _FAILURES_AT_START, _FAILURES_LATER, _REJECTIONS = 5, 15, 100
@@ -69,6 +70,7 @@ class SearchAgenda:
             log.warning("%s failed: %s", job, result.cause)
         if not job.startswith(TRIALS):
             return
+        (self._run.folder / job / STATE_FILE).unlink(missing_ok=True)  # no trial is tried again
         self._streak[result.state] += 1
         if result.state == "complete":
             self._streak.clear()

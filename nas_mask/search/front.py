@@ -1,6 +1,7 @@
 """A run's finished models, their Pareto front, and picking from it."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -35,6 +36,7 @@ def make_entry(record: Record, trial: Record, timings: Timings) -> Entry:
     """`record` has the weights; `trial` is the search's trial of the same architecture."""
     result, measured = record.result, trial.result
     assert result and result.accuracy and measured and measured.timing
+    assert result.params is not None and result.macs is not None
     retimed = trial.number in timings.latency_ms
     estimate = measured.timing.at_calibration(timings.calibration_ms)
     latency = timings.latency_ms.get(trial.number, estimate)
@@ -88,7 +90,7 @@ def front_of(run: Run, found: Sequence[Entry]) -> list[Entry]:
     if limit := experiment.max_latency:
         found = [e for e in found if e.target != experiment.target or e.latency_ms <= limit]
     kept = non_dominated(costs(found, experiment.objectives))
-    return sorted((found[place] for place in np.flatnonzero(kept)), key=lambda e: e.latency_ms)
+    return sorted(compress(found, kept), key=lambda e: e.latency_ms)
 
 
 def front(run: Run, target: str | None = None) -> list[Entry]:

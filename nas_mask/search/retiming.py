@@ -1,6 +1,7 @@
 """Times a run's candidates in one pass, so that their latencies can be compared."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -46,9 +47,9 @@ def time_records(run: Run, records: Sequence[Record], target: str) -> Timings:
 
 def pass_seconds(run: Run, found: Sequence[Entry]) -> float:
     """About how long `retime_front` will take, generously."""
-    chosen = np.flatnonzero(best_layers(costs(found, run.experiment.objectives), _AT_LEAST))
+    chosen = compress(found, best_layers(costs(found, run.experiment.objectives), _AT_LEAST))
     converting = 0.3 if run.experiment.target.startswith(("onnx", "torch")) else 2.0
-    return sum(converting + _SECONDS_EACH + 0.04 * found[place].latency_ms for place in chosen)
+    return sum(converting + _SECONDS_EACH + 0.04 * entry.latency_ms for entry in chosen)
 
 
 def retime_front(run: Run) -> None:
@@ -64,5 +65,5 @@ def retime_front(run: Run) -> None:
             return
         chosen |= best_layers(costs(found, run.experiment.objectives), _AT_LEAST)
         chosen |= [record.number in unsure for record in kept]
-        timings = time_records(run, [kept[at] for at in np.flatnonzero(chosen)], timings.target)
+        timings = time_records(run, list(compress(kept, chosen)), timings.target)
         run.save_timings(timings)

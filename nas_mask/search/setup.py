@@ -45,7 +45,7 @@ def open_run(folder: Path, request: Request, space: Space, dataset: Dataset) -> 
         else:
             stored = run.experiment
         changes = run.dataset.differences(dataset) + differences(
-            *map(_binding, (stored, experiment))
+            _binding(stored), _binding(experiment)
         )
         if changes:
             raise UserError(

@@ -132,7 +132,8 @@ def _fields(given: Any) -> Fields:
 @cache
 def _adapter(field: str) -> TypeAdapter[Any]:
     details = _FIELDS[field]
-    return TypeAdapter(Annotated[details.annotation, *details.metadata, field])
+    annotated: Any = Annotated[details.annotation, *details.metadata, field]
+    return TypeAdapter(annotated)
 
 
 def _canonical(field: str, value: Any) -> Any:

@@ -25,6 +25,7 @@ class Fitted(NamedTuple):
     model: Model
     found: list[Detections]
     position: Position
+    scoring_began: float
 
 
 def fit(task: Task) -> Fitted | None:
@@ -53,4 +54,8 @@ def fit(task: Task) -> Fitted | None:
         raise Interrupted(f"Saved at step {module.position.step}.", stop.received)
     if not all(tensor.isfinite().all() for tensor in module.trained.network.state_dict().values()):
         raise DivergedError("the weights were no longer finite at the end")
-    return Fitted(module.trained, module.found, module.position) if trainer.is_global_zero else None
+    return (
+        Fitted(module.trained, module.found, module.position, module.scoring_began)
+        if trainer.is_global_zero
+        else None
+    )

@@ -25,7 +25,7 @@ class Learner:
     def __init__(
         self, model: Model, recipe: Recipe, device: torch.device, may_freeze: bool
     ) -> None:
-        self.network = model.network.to(device).to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.network = model.network.to(device).to(memory_format=torch.channels_last).train()
         self.optimizers = Optimizers(self.network, recipe, may_freeze)
         self._signature, self._recipe, self._device = model.signature, recipe, device
         self._precision = fast_precision(device)

@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, distributed
 
+from nas_mask.base.errors import UserError
 from nas_mask.base.files import write_csv
 from nas_mask.base.signals import StopRequest
 from nas_mask.data.cache import ImageCache
@@ -23,9 +24,8 @@ from nas_mask.training.graphs import GraphedStep
 from nas_mask.training.learner import Learner
 from nas_mask.training.quiet import QuietSlot
 from nas_mask.training.scoring import detect_cached
-from nas_mask.training.task import DivergedError, Task
+from nas_mask.training.task import STATE_FILE, DivergedError, Task
 
-STATE_FILE = "state.ckpt"
 SAVE_VARIABLE = "NAS_MASK_SAVE_SECONDS"
 _REPORT_SECONDS, _SCORING_REPORT_SECONDS = 1.0, 30.0
 _MIDWAY = 0.75
@@ -63,7 +63,10 @@ class DetectorTraining(LightningModule):
             self._take_step = GraphedStep(self._learner.step)
         self._quiet = QuietSlot(device) if device.type == "cuda" else None
         if (path := task.folder / STATE_FILE).exists():
-            state = load_tensors(path, "learner")
+            try:
+                state = load_tensors(path, "learner")
+            except UserError as error:
+                raise UserError(f"{error}; delete it to start this training again") from error
             self._learner.load_state_dict(state["learner"])
             self.position, self._history = Position(**state["position"]), state["history"]
 
@@ -74,7 +77,7 @@ class DetectorTraining(LightningModule):
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         return self._learner.optimizers.optimizers
 
-    def train_dataloader(self) -> count:  # type: ignore[type-arg]
+    def train_dataloader(self) -> count:
         # Batches are painted on the device from the step's number, so there is nothing to load.
         return count()
 
@@ -117,6 +120,7 @@ class DetectorTraining(LightningModule):
 
     def on_train_end(self) -> None:
         if self.position.progress >= 1:
+            self.scoring_began = time.time()
             self.found = self._detect()
             self._write_log()
 

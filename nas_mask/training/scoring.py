@@ -25,7 +25,7 @@ def detect_cached(
 ) -> list[Detections]:
     """In float32 on every device, so that a trial's score is the one its export will get."""
     network, signature = folded(model.network), model.signature
-    network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network = network.to(memory_format=torch.channels_last)
     device = next(network.parameters()).device
     batch = batch or (32 if device.type == "cuda" else 4)
     found = []

@@ -11,6 +11,8 @@ from nas_mask.data.dataset import Dataset
 from nas_mask.models.checkpoint import Model
 from nas_mask.training.recipe import Recipe
 
+STATE_FILE = "state.ckpt"
+
 
 class DivergedError(Exception):
     """The loss stopped being a number."""

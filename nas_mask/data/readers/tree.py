@@ -103,6 +103,7 @@ class Tree:
             self.report(folder, "unreadable folder", f"skipped: {error.strerror}")
             return
         if ancestors and any(entry.name == _RUN_MARKER for entry in entries):
+            del self.witnesses[folder]  # a run that lies in the dataset is no part of it
             return
         for entry in entries:
             if entry.name.startswith(".") or entry.name == "__MACOSX":
