@@ -12,7 +12,9 @@ COMMANDS += " ablate export bench predict monitor"
 
 
 def test_help_lists_every_command():
-    assert set(re.findall(r"^  (\w+) ", cli("--help")[0], re.MULTILINE)) == set(COMMANDS.split())
+    assert set(
+        re.findall(r"^  (\w+) ", cli("--help")[0].split("Commands:")[1], re.MULTILINE)
+    ) == set(COMMANDS.split())
 
 
 @pytest.mark.parametrize("name", ["data", "status", "front", "predict", "monitor", "submit"])

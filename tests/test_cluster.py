@@ -113,7 +113,6 @@ def test_a_warned_job_saves_requeues_and_finishes(faces, tiny_space, tmp_path, m
     subprocess.run(["scancel", "--signal=USR2", job], check=True)  # as Slurm does before the limit
     wait_for(lambda: queue() == ["PENDING"])
     assert api.status(tmp_path).trials.paused == 1
-    subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"], check=True)
     wait_for(lambda: not queue(), 240)
     assert [record.state for record in Run(tmp_path).records()] == ["complete"]
 

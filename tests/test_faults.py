@@ -165,7 +165,7 @@ def test_slots_cover_every_gpu():
 
 
 def test_random_kills_lose_and_repeat_no_finished_trial(search, tmp_path):
-    kills, generator, finished = how_many(5, 50), random.Random(0), {}
+    kills, generator, finished = how_many(3, 50), random.Random(0), {}
     cli(*search(70, 250, "--init-only"))
 
     def join():

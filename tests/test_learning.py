@@ -54,8 +54,8 @@ def overfit(architecture, recipe, dataset, folder, steps, may_freeze=False):
 )
 def test_presets_overfit_a_few_images(preset, few, tmp_path):
     own = Recipe() if preset == "nano" else paper_recipe(preset).recipe
-    losses = own.model_dump(include={"box_loss", "score_loss", "label_smoothing", "edge_loss"})
-    recipe = Recipe(**STILL, **losses, optimizer="adamw", lr=0.002 if "yolo" in preset else 0.01)
+    losses = own.model_dump(include={"box_loss", "score_loss", "label_smoothing", "l1_loss"})
+    recipe = Recipe(**STILL, **losses, lr=0.005)
     assert overfit(load_architecture(preset, 96), recipe, few, tmp_path, steps=160)[0] > 0.8
 
 

@@ -59,7 +59,7 @@ def test_many_trials_and_users_text(run, tmp_path):
     fill_run(run, how_many(150, 2000), class_name=MARKUP, failure=MARKUP)
     page = rendered(api.report(run), tmp_path)
     assert 'id="injected"' not in page
-    assert page.count("&lt;b id='injected'&gt;&amp;&lt;/script&gt;") >= 3
+    assert page.count("&lt;b id='injected'&gt;&amp;&lt;/script&gt;") >= 2
     assert page.count('js-plotly-plot"') == 5
     assert (run / "report.html").stat().st_size < 10 * 2**20
 

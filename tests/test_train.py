@@ -145,11 +145,7 @@ def test_two_nodes_train_as_two_local_ranks_do(tiny, faces, tmp_path):
     ]:
         finish(node)
     api.train(tiny, faces, tmp_path / "local", steps=5, devices=2)
-    api.train(tiny, faces, tmp_path / "one", steps=5)
-    nodes, local, one = (
-        weights(tmp_path / n)["backbone.stem.0.0.weight"] for n in ("nodes", "local", "one")
-    )
-    assert (nodes - local).abs().mean() < 0.2 * (nodes - one).abs().mean()
+    torch.testing.assert_close(weights(tmp_path / "nodes"), weights(tmp_path / "local"))
 
 
 def test_a_rank_with_only_empty_images_finishes(tiny, faces, tmp_path):

@@ -51,6 +51,8 @@ def plan_slots(gpus: list[str], workers: int | None, ranks: int, nodes: int = 1)
         else:
             workers = max(1, min(_MOST_ON_CPU, affordable))
     threads = max(1, cores // (workers * ranks))
+    if (allowed := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        threads = min(threads, max(1, int(allowed)))
     neighbours = -(-workers // len(teams))
     return [
         Slot(

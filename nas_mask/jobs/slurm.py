@@ -99,7 +99,7 @@ def submit_workers(
     executor.update_parameters(**{name: value for name, value in wishes.items() if value})
     command = [sys.executable, "-m", "nas_mask", "worker", str(run.absolute()), *options]
     preview = Executor(folder)
-    preview.update_parameters(**executor.parameters, map_count=allocation.workers)
+    preview.parameters = executor.parameters | {"map_count": allocation.workers}
     script = preview._make_submission_file_text(preview._submitit_command_str, "preview")
     jobs = []
     if not dry_run:

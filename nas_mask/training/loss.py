@@ -30,10 +30,9 @@ class DetectionLoss(nn.Module):
         values, corners = self.assigner.predicted(raw, targets, matches.prior)
         wanted = targets.corners.T[..., None]
         errors = box_loss(corners, wanted, self._recipe.box_loss)
-        if self._recipe.edge_loss:
-            # IoU alone barely minds a pixel's error on a large box.
-            scale = (wanted[2:] - wanted[:2]).mean(0).sqrt()
-            errors = errors + self._recipe.edge_loss * (corners - wanted).abs().mean(0) / scale
+        if self._recipe.l1_loss:
+            distance = _size_error if self.assigner.head.anchored else _edge_error
+            errors = errors + self._recipe.l1_loss * distance(corners, wanted)
         if self.assigner.head.anchored:
             scores = self._objectness_loss(raw, targets, matches)
             scores = scores + self._class_loss(values[..., 5:], targets, matches)
@@ -74,6 +73,17 @@ class DetectionLoss(nn.Module):
         balance = torch.where(aims > 0, _FOCAL_ALPHA, 1 - _FOCAL_ALPHA)
         # Dividing by alpha keeps the positives' weight against the box loss.
         return losses * (logits.sigmoid() - aims).abs() ** _FOCAL_GAMMA * balance / _FOCAL_ALPHA
+
+
+def _edge_error(corners: Tensor, wanted: Tensor) -> Tensor:
+    """IoU alone barely minds a pixel's error on a large box."""
+    return (corners - wanted).abs().mean(0) / (wanted[2:] - wanted[:2]).mean(0).sqrt()
+
+
+def _size_error(corners: Tensor, wanted: Tensor) -> Tensor:
+    """An anchor cannot hand its box to a better prior, and IoU never pulls a collapsed one back."""
+    sides = (corners[2:] - corners[:2]).clamp(min=1e-3)
+    return (sides / (wanted[2:] - wanted[:2])).log().abs().mean(0)
 
 
 def _spread(values: Tensor, places: Tensor, count: int) -> Tensor:

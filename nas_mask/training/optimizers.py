@@ -15,6 +15,7 @@ _HOLD_SHARE = 0.5
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 3  # more would amplify bfloat16's rounding, and gain nothing measurable
 _BETA2 = 0.99
+_TUNED_HEAD_WIDTH = 48
 
 
 def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
@@ -97,15 +98,16 @@ class Optimizers:
         default_decay = OPTIMIZERS[recipe.optimizer][1]
         decay = default_decay if recipe.weight_decay is None else recipe.weight_decay
         device = next(network.parameters()).device
-        self._rates = {part: torch.zeros((), device=device) for part in ("backbone", "rest")}
         members = defaultdict(list)
         for name, parameter in network.named_parameters():
-            part = "backbone" if self._freeze_until and name.startswith("backbone.") else "rest"
+            freezes = bool(self._freeze_until) and name.startswith("backbone.")
             for_muon = recipe.optimizer == "muon" and _suits_muon(name, parameter)
-            members[for_muon, part, parameter.ndim > 1].append(parameter)
+            rate = (freezes, _rate_share(name, parameter, recipe))
+            members[for_muon, rate, parameter.ndim > 1].append(parameter)
+        self._rates = {rate: torch.zeros((), device=device) for _, rate, _ in members}
         groups: dict[bool, list[dict[str, Any]]] = defaultdict(list)
-        for (for_muon, part, decays), parameters in members.items():
-            group = {"params": parameters, "lr": self._rates[part], "weight_decay": decay * decays}
+        for (for_muon, rate, decays), parameters in members.items():
+            group = {"params": parameters, "lr": self._rates[rate], "weight_decay": decay * decays}
             groups[for_muon].append(group)
         self.optimizers = [_plain_optimizer(recipe, groups[False], device)]
         if groups[True]:
@@ -116,9 +118,8 @@ class Optimizers:
         frozen = progress < self._freeze_until
         if self._freeze_until and not frozen:
             rate *= self._recipe.unfrozen_lr
-        self._rates["rest"].fill_(rate)
-        if self._freeze_until:
-            self._rates["backbone"].fill_(0 if frozen else rate)
+        for (freezes, share), tensor in self._rates.items():
+            tensor.fill_(0 if frozen and freezes else rate * share)
 
     def step(self) -> None:
         for optimizer in self.optimizers:
@@ -132,6 +133,13 @@ class Optimizers:
             groups = optimizer.param_groups
             optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
             optimizer.param_groups = groups  # loading copied the rate tensors
+
+
+def _rate_share(name: str, parameter: nn.Parameter, recipe: Recipe) -> float:
+    """Adam moves every weight alike, so a wide prediction layer would throw its boxes about."""
+    if recipe.optimizer in ("muon", "adamw") and name.endswith(".prediction.weight"):
+        return min(1, _TUNED_HEAD_WIDTH / parameter.shape[1])
+    return 1
 
 
 def _suits_muon(name: str, parameter: nn.Parameter) -> bool:

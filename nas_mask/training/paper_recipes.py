@@ -35,7 +35,7 @@ _DARKNET: dict[str, Any] = {
     "schedule": "steps",
     "average": False,
     "box_loss": "ciou",
-    "edge_loss": 0,
+    "l1_loss": 0,
 }
 _YOLOV4 = {**_DARKNET, "mosaic": 0.5, "cutmix": 0.5, "lr": 0.0013, "momentum": 0.949}
 _UNSTATED = "The paper gives no {}; ours follow the parent model."

@@ -35,7 +35,7 @@ class Recipe(Augmentation):
     unfrozen_lr: Annotated[float, Field(gt=0, le=1)] = 1.0  # factor on the rate after that
     average: bool = True
     box_loss: Annotated[str, one_of("box loss", BOX_LOSSES)] = "diou"
-    edge_loss: Annotated[float, Field(ge=0, le=10)] = 0.5  # weight of an L1 term on the edges
+    l1_loss: Annotated[float, Field(ge=0, le=10)] = 0.5  # weight of an L1 term on the box
     score_loss: Annotated[str, one_of("score loss", ("bce", "focal"))] = "bce"
     label_smoothing: Annotated[float, Field(ge=0, le=0.5)] = 0.0
 

@@ -93,5 +93,6 @@ def _refuse_pixels(tree: Tree, entries: list[Entry]) -> None:
                 f"{entry.label_file}: the labels are not normalised; "
                 "divide x and w by the image's width, y and h by its height"
             )
-        tree.report(entry.label_file, "box dropped", "it is not normalised")
+        for _ in range(len(entry.boxes) - len(good)):
+            tree.report(entry.label_file, "box dropped", "its numbers are not between 0 and 1")
         entry.boxes[:] = good

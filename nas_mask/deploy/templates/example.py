@@ -67,6 +67,8 @@ def detect(model: dict[str, Any], run: Any, image: np.ndarray) -> list[dict[str,
             centre, half = (np.array([x, y]) + 0.5 + shift) * stride, shapes[prior] * factor / 2
             corners = np.array([centre - half, centre + half]) * extent / (width, height)
             start, end = np.clip(corners, 0, extent)
+            if (end <= start).any():
+                continue
             boxes.append([*start.tolist(), *(end - start).tolist()])
             scores.append(float(chances[prior, label, y, x]))
             labels.append(int(label))
