@@ -8,14 +8,14 @@ axes:
     thinnest: {stem: [k3/2 16, k3/2 16]}
     deep: {stem: [k3/2 16, k3/2 32, k3 32]}
   block: [residual, residual_light, residual_csp, tiny_csp_light, shuffle]
-  widths: [[48, 64, 96], [32, 48, 64], [32, 64, 64], [48, 96, 128], [64, 96, 128]]
+  widths: [[48, 64, 64], [32, 48, 64], [32, 64, 64], [48, 96, 128], [64, 96, 128]]
   depths: [1, [1, 2, 1], [2, 2, 1], [1, 1, 0]]
   spp: [none, 3-5-7]
   attention: [none, se, eca, coordinate]
   attention_sites: [p5, [p4, p5]]
   heads: [4, 3]
   neck: [fpn, pan]
-  neck_widths: [[48, 48, 32, 16], [32, 32, 16, 16], [32, 32, 32, 32], [64, 64, 48, 32]]
+  neck_widths: [[32, 32, 32, 16], [32, 32, 16, 16], [48, 48, 32, 32], [64, 64, 48, 32]]
   upsample: [nearest, bilinear]
   head_conv: [standard, separable, none]
   backbone_activation: [relu, silu, hardswish]

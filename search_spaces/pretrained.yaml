@@ -10,7 +10,7 @@ axes:
   timm: [mobilenetv4_conv_small.e2400_r224_in1k, mobilenetv3_small_100.lamb_in1k, resnet18.a1_in1k]
   stem: thin
   block: residual
-  widths: [[48, 64, 96]]
+  widths: [[48, 64, 64]]
   depths: 1
 start:
   mobilenetv4: {}

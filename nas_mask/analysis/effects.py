@@ -32,7 +32,8 @@ def effects_at_like_cost(found: Sequence[Entry]) -> dict[str, list[Effect]]:
             grouped[axis][label].append(own)
 
     def effect(label: str, values: list[float]) -> Effect:
-        error = float(np.std(values, ddof=1) / len(values) ** 0.5) if len(values) > 1 else None
+        # The spread of all trials, since two or three that happen to agree prove nothing.
+        error = float(surplus.std() / len(values) ** 0.5) if len(values) > 1 else None
         return Effect(label, len(values), float(np.mean(values)), error)
 
     return {

@@ -15,13 +15,13 @@ import numpy as np
 from filelock import FileLock
 
 from nas_mask.base.errors import DiskError
-from nas_mask.base.files import MIB, replacing
-from nas_mask.base.machine import cache_dir, usable_cores
+from nas_mask.base.files import replacing
+from nas_mask.base.machine import cache_dir, total_memory, usable_cores
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.images import load_image
 from nas_mask.data.letterbox import GREY, fit, fitted_sizes
 
-RESIDENT_LIMIT = 1024 * MIB
+RESIDENT_LIMIT = total_memory() // 4
 _KEEP_SECONDS = 7 * 86400
 
 

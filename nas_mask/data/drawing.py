@@ -25,8 +25,8 @@ def draw_boxes(
 ) -> np.ndarray:
     """On a copy. The first boxes end up on top."""
     canvas = np.array(image[..., :3], order="C")
-    thickness = max(1, round(max(canvas.shape) / 450))
-    scale = 0.25 + 0.15 * thickness
+    thickness = max(1, round(max(canvas.shape) / 320))
+    scale = 0.2 + 0.12 * thickness
     for place in reversed(range(len(boxes))):
         left, top, right, bottom = np.rint(boxes[place]).astype(int).tolist()
         colour = class_colour(int(labels[place]))

@@ -54,10 +54,10 @@ _YOLOV4: dict[str, Any] = {
 REFERENCES = ("smd-yolo", "db-yolo")
 PRESETS: dict[str, dict[str, Any]] = {
     "nano": {
-        "widths": [48, 64, 96],
+        "widths": [48, 64, 64],
         "after_spp": "k1 48",
         "heads": 4,
-        "neck_widths": [48, 48, 32, 16],
+        "neck_widths": [32, 32, 32, 16],
         "head_conv": "standard",
     },
     "yolov4-tiny": _YOLOV4_TINY,

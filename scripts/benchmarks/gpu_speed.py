@@ -21,7 +21,8 @@ def images_per_second(scratch):
     epochs = peer("train", as_yolo(MASKS, scratch / "data"), scratch, 6, "0")["epoch_seconds"]
     theirs = TRAIN_IMAGES / min(epochs)
     # As many MACs as the peer, on whole 320 px canvases instead of crops.
-    (scratch / "wide.yaml").write_text(json.dumps(PRESETS["nano"] | {"width": 1.75}))
+    widths = {"widths": [48, 64, 96], "neck_widths": [48, 48, 32, 16], "width": 1.75}
+    (scratch / "wide.yaml").write_text(json.dumps(PRESETS["nano"] | widths))
     (scratch / "whole.yaml").write_text(json.dumps({"crops": False, "batch": BATCH}))
     options = ["--out", scratch / "wide", "--recipe", scratch / "whole.yaml", "--steps", 3000]
     result, _ = ours("train", scratch / "wide.yaml", MASKS, *options)

@@ -20,8 +20,8 @@ const asText = (text) => text.replace(/[&<>]/g, (character) => `&#${character.ch
 
 function plot(id, traces, x, y, more) {
   const layout = {
-    margin: { l: 60, r: 15, t: 30, b: 45 }, hovermode: "closest",
-    legend: { orientation: "h", y: 1.12 }, xaxis: x, yaxis: y, ...more,
+    margin: { l: 60, r: 15, t: 60, b: 45 }, hovermode: "closest",
+    legend: { orientation: "h", y: 1, yanchor: "bottom" }, xaxis: x, yaxis: y, ...more,
   };
   return Plotly.react(id, traces, layout, { displaylogo: false, responsive: true });
 }
@@ -31,6 +31,12 @@ function addRow(parent, tag, texts) {
   const row = parent.insertRow();
   for (const text of texts) row.appendChild(document.createElement(tag)).textContent = text;
   return row;
+}
+
+// Plotly's own ticks collide on a log axis of about one decade.
+function logTicks(traces) {
+  const values = traces.flatMap((trace) => trace.x);
+  return Math.max(...values) > 5 * Math.min(...values) ? { dtick: "D2" } : {};
 }
 
 function drawFront(id, title, measure, lines) {
@@ -53,7 +59,7 @@ function drawFront(id, title, measure, lines) {
       textposition: "top left", line: { color: ORANGE, dash: "dot", width: 1 }, showlegend: false, hoverinfo: "skip",
     });
   }
-  plot(id, traces, titled(title, { type: "log", tickformat: "~s" }), titled("mAP50-95")).then((element) =>
+  plot(id, traces, titled(title, { type: "log", tickformat: "~s", ...logTicks(traces) }), titled("mAP50-95")).then((element) =>
     element.on("plotly_click", (event) => {
       if (Number.isInteger(event.points[0].customdata)) choose(event.points[0].customdata);
     }));
