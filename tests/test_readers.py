@@ -248,6 +248,19 @@ def test_voc_quirks(tmp_path):
     assert read_dataset(tmp_path).standing.tolist() == [DIFFICULT]
 
 
+def test_class_names_that_look_alike(tmp_path):
+    boxes = [("Cat", BOXES[0][1]), ("hu\u0308nd", BOXES[1][1])]
+    put(voc(tmp_path) / "Annotations/d.xml", xml(boxes))
+    assert sorted(read_dataset(tmp_path).classes) == ["Cat", *NAMES]
+    assert kinds(tmp_path) == ["similar class names"]
+
+
+def test_an_empty_coco_file_is_no_missing_split(tmp_path):
+    put(coco(tmp_path) / "annotations/my_val.json", "")
+    with pytest.raises(UserError, match=r"my_val\.json: is not valid JSON"):
+        read_dataset(tmp_path)
+
+
 def test_coco_crowds(tmp_path):
     content = coco_json(["a"], {"cat": 1, "hünd": 2})
     content["annotations"][1]["iscrowd"] = 1

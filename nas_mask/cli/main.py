@@ -1,6 +1,7 @@
 """The entry point: turns errors and signals into messages and exit statuses."""
 
 import atexit
+import io
 import os
 import signal
 import sys
@@ -32,6 +33,8 @@ def _options(
 
 def main() -> NoReturn:
     status = 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # batch jobs often have an ASCII locale
     try:
         app(prog_name="nas-mask")
     except SystemExit as ending:

@@ -1,5 +1,6 @@
 """Checks a reader's listing against the images themselves, and makes the Dataset."""
 
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
@@ -8,6 +9,7 @@ import numpy as np
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.machine import usable_cores
+from nas_mask.base.values import plain
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.images import DamagedImageError, Probe, probe_image
 from nas_mask.data.readers.listing import SPLIT_ORDER, Entry, Listing
@@ -48,11 +50,11 @@ def assemble(tree: Tree, listing: Listing) -> Dataset:
             rows = slice(*np.searchsorted(owner, [image, image + 1]))
             _reconcile(tree, entry, probe, corners[rows])
     corners, usable = _clip(tree, entries, owner, corners, sizes)
-    numbers = {name: number for number, name in enumerate(listing.classes)}
+    classes, numbers = _number_classes(tree, listing.classes)
     return Dataset(
         root=Path(tree.root),
         format=listing.format,
-        classes=tuple(listing.classes),
+        classes=classes,
         files=tuple(tree.relative(entry.image) for entry in entries),
         problems=tuple(tree.problems),
         splits={role: np.flatnonzero(np.array(roles) == role) for role in dict.fromkeys(roles)},
@@ -64,6 +66,18 @@ def assemble(tree: Tree, listing: Listing) -> Dataset:
         labels=np.array([numbers[box.name] for box in boxes])[usable],
         standing=np.array([box.standing for box in boxes], np.int8)[usable],
     )
+
+
+def _number_classes(tree: Tree, written: list[str]) -> tuple[tuple[str, ...], dict[str, int]]:
+    """The classes, and each written name's number. An accented letter has two spellings."""
+    spellings = {name: unicodedata.normalize("NFC", name) for name in written}
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(spellings.values()))}
+    alike: dict[str, str] = {}
+    for name in numbers:
+        if (other := alike.setdefault(plain(name), name)) != name:
+            advice = f"'{other}' and '{name}' are two classes; `rename` can merge them"
+            tree.report(tree.root, "similar class names", advice)
+    return tuple(numbers), {name: numbers[spelling] for name, spelling in spellings.items()}
 
 
 def _probe_all(paths: list[str]) -> list[Probe | None]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, NonNegativeInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 
 from nas_mask.base.errors import UserError, unknown
 from nas_mask.base.values import Value, listed, one_of
@@ -19,7 +19,7 @@ from nas_mask.data.splits import make_splits
 class DataSource(Value):
     """Where a dataset lies and how to read it."""
 
-    path: str
+    path: Annotated[str, Field(min_length=1)]
     labels: Annotated[str, one_of("label format", LABEL_FORMATS)] | None = None
     rename: dict[str, str] = {}  # two classes renamed alike are merged
     leave_out: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()

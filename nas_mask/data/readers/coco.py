@@ -19,7 +19,9 @@ _COCO_KEY = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 def coco_files(tree: Tree) -> list[str]:
     def looks_like_coco(path: str) -> bool:
         with open(tree.witness(path), "rb") as file:
-            return bool(_COCO_KEY.search(file.read(65536).replace(b"\0", b"")))
+            start = file.read(65536).replace(b"\0", b"")
+        # An empty one is a failed export, and must not pass for a missing split.
+        return bool(_COCO_KEY.search(start)) or not start.strip()
 
     paths = [path for path in tree.ending(".json") if not stem(path).startswith(_OTHER_TASKS)]
     return list(filter(looks_like_coco, paths))
