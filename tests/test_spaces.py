@@ -42,6 +42,19 @@ def test_a_space_is_narrowed_and_extended(tmp_path):
     assert space.values_of("size") == [256]
 
 
+def test_the_pretrained_space_varies_the_backbone_and_nothing_that_it_replaces():
+    space = load_space("pretrained")
+    assert space.example().architecture.pretrained
+    assert (list(space.axes["stem"]), len(space.values_of("timm"))) == (["thin"], 3)
+
+
+def test_the_docs_space_loads(tmp_path):
+    text = (ROOT / "docs/spaces.md").read_text().split("## A space")[1].split("```")[1]
+    space = load_space(str(put(tmp_path / "mine.yaml", text.removeprefix("yaml"))))
+    architecture, recipe = space.example()
+    assert (architecture.size, recipe.batch, recipe.mosaic_tiles) == (256, 32, 6)
+
+
 def test_a_space_as_people_type_it(tmp_path):
     clean = put(
         tmp_path / "clean.yaml",

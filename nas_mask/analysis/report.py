@@ -23,6 +23,7 @@ from nas_mask.data.drawing import class_colour
 from nas_mask.deploy.detector import Detector
 from nas_mask.deploy.runtimes import TorchRuntime
 from nas_mask.metrics.cost import count_params
+from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.network import Network
 from nas_mask.models.presets import REFERENCES, load_architecture
@@ -123,7 +124,11 @@ def _model(entry: Entry, record: Record, on_front: bool) -> dict[str, Any]:
     figures = entry.model_dump(
         include={"trial", "map50", "map", "latency_ms", "fps", "params", "macs", "size", "choices"}
     )
-    architecture = {key: value for key, value in record.job.architecture.items() if value}
+    architecture = {
+        key: value
+        for key, value in record.job.architecture.items()
+        if value or Architecture.model_fields[key].default
+    }
     return figures | {"front": on_front, "perClass": per_class, "architecture": architecture}
 
 

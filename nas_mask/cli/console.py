@@ -12,6 +12,7 @@ from typing import Any
 
 from rich.console import Console, Group
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
@@ -63,7 +64,7 @@ class Screen:
                 self._live.start()
             table = [front_table(progress.front[-_LIVE_ROWS:])] if progress.front else []
             self._live.update(
-                Group(ProgressBar(1, progress.done, 50), Text(line), *table), refresh=True
+                Group(Padding(ProgressBar(1, progress.done, 50)), Text(line), *table), refresh=True
             )
             return
         front = tuple(entry.trial for entry in progress.front)

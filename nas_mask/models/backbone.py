@@ -1,5 +1,6 @@
 """Backbones: from an image to the taps that the neck reads."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -67,6 +68,8 @@ class TimmBackbone(nn.Module):
         super().__init__()
         name, pretrained = str(architecture.timm), architecture.pretrained and fetch_weights
         levels = tuple(range(-architecture.heads, 0))
+        # It warns that the classifier's weights go unused, which is the point.
+        logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
         try:
             self.body = timm.create_model(name, pretrained, features_only=True, out_indices=levels)
         except Exception as error:  # timm and the hub client raise many kinds

@@ -102,21 +102,17 @@ def _extend(parent: Space, file: _SpaceFile) -> Space:
 
 
 def _options(axis: str, given: Any, inherited: dict[str, Fields]) -> dict[str, Fields]:
-    if isinstance(given, dict):
-        named = {}
-        for label, fields in given.items():
-            if is_nothing(fields):
-                label = pick("choice", label, inherited)
-            named[label.strip()] = inherited[label] if is_nothing(fields) else _fields(fields)
-        options = named
-    else:
-        items = given if isinstance(given, list) else [given]
-        if axis in _FIELDS and all(set(fields) == {axis} for fields in inherited.values()):
-            options = {_spelled(v): {axis: v} for v in (_canonical(axis, one) for one in items)}
+    """From named choices, names of inherited ones, or values of the field called `axis`."""
+    options = {}
+    for item in given if isinstance(given, list | dict) else [given]:
+        if isinstance(given, dict) and not is_nothing(given[item]):
+            options[item.strip()] = _fields(given[item])
+        elif axis in _FIELDS and not any(str(item).strip().lower() == n.lower() for n in inherited):
+            value = _canonical(axis, item)
+            options[_spelled(value)] = {axis: value}
         else:
-            options = {
-                label: inherited[label] for label in (_label(axis, i, inherited) for i in items)
-            }
+            label = pick("choice", item, inherited)
+            options[label] = inherited[label]
     if not options:
         raise ValueError("has no choices")
     return options

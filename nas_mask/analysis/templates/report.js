@@ -23,7 +23,9 @@ function plot(id, traces, x, y, more) {
     margin: { l: 60, r: 15, t: 60, b: 45 }, hovermode: "closest",
     legend: { orientation: "h", y: 1, yanchor: "bottom" }, xaxis: x, yaxis: y, ...more,
   };
-  return Plotly.react(id, traces, layout, { displaylogo: false, responsive: true });
+  // Named one by one, since Plotly's own set has a button that shares the chart online.
+  const modeBarButtons = [["toImage", "zoom2d", "pan2d", "resetScale2d"]];
+  return Plotly.react(id, traces, layout, { displaylogo: false, responsive: true, modeBarButtons });
 }
 const titled = (text, more) => ({ title: { text }, automargin: true, ...more });
 
