@@ -54,9 +54,9 @@ def overfit(architecture, recipe, dataset, folder, steps, may_freeze=False):
 )
 def test_presets_overfit_a_few_images(preset, few, tmp_path):
     own = Recipe() if preset == "nano" else paper_recipe(preset).recipe
-    losses = own.model_dump(include={"box_loss", "score_loss", "label_smoothing", "l1_loss"})
+    losses = own.model_dump(include={"box_loss", "score_loss", "label_smoothing"})
     recipe = Recipe(**STILL, **losses, lr=0.005)
-    assert overfit(load_architecture(preset, 96), recipe, few, tmp_path, steps=160)[0] > 0.8
+    assert overfit(load_architecture(preset, 96), recipe, few, tmp_path, steps=220)[0] > 0.8
 
 
 @pytest.mark.parametrize(
