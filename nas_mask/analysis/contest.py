@@ -23,6 +23,7 @@ from nas_mask.training.recipe import Recipe
 RATE_FACTORS = (1, 1 / 3, 3, 1 / 9, 2)
 _PROBE_SHARE = 1 / 3
 _STILL_IMPROVING = 0.01
+LEAST_LEARNT = 0.02  # below this mAP50-95, a model has not begun to learn
 
 Train = Callable[[Mapping[str, Job], str], dict[str, Result]]
 
@@ -146,8 +147,7 @@ class Contest:
             size=contender.architecture.size,
             steps=contender.steps,
             lr=contender.recipe.rate,
-            # A model that has not begun to learn has not converged either.
-            still_improving=bool(gain > _STILL_IMPROVING or means["map"] < 2 * _STILL_IMPROVING),
+            still_improving=bool(gain > _STILL_IMPROVING or means["map"] < LEAST_LEARNT),
             checkpoints=[f"{name}/{MODEL_FILE}" for name in self._names(contender)],
         )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nas_mask.analysis.contest import Contender, Contest
+from nas_mask.analysis.contest import LEAST_LEARNT, Contender, Contest
 from nas_mask.analysis.published import PUBLISHED
 from nas_mask.analysis.results import Comparison
 from nas_mask.analysis.verdicts import Verdict, judge, resampled
@@ -49,11 +49,12 @@ def check(
         winner, reference = comparison.models[first], comparison.models[second]
         low, high = np.quantile(samples[first] - samples[second], [0.025, 0.975])
         speedup, params_ratio = winner.fps / reference.fps, winner.params / reference.params
+        learnt = max(winner.map, reference.map) >= LEAST_LEARNT
         verdicts.append(
             Verdict(
                 winner=winner.name,
                 reference=reference.name,
-                verdict=judge(low, high, speedup, params_ratio),
+                verdict=judge(low, high, speedup, params_ratio) if learnt else "within noise",
                 map_difference=winner.map - reference.map,
                 low=low,
                 high=high,

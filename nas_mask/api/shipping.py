@@ -44,10 +44,9 @@ def evaluate(
         "split", split, ("train", "val", "test", "all", "selection")
     )
     if split not in dataset.splits:
-        log.warning(
-            "The data has no %s split, so it is made as `train` and `search` make it.", split
-        )
         dataset = source.prepare(dataset)
+        if split in dataset.splits:
+            log.warning("The data has no %s split, so it is made as training makes it.", split)
     found = detect_split(detector, dataset, split)
     accuracy = score_split(found, dataset, split)
     if predictions:

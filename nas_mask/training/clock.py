@@ -37,8 +37,8 @@ class Clock:
             return done / self._steps
         spent, taken = time.time() - self._began, done - self._first.step
         allowed = self._deadline - self._began
-        # The first steps are slow, and would overstate what scoring needs.
-        allowed -= min(scoring_steps * spent / taken, allowed / 2) if taken > 8 else 0
+        # Two more for the last step's overrun. The first steps are too slow to judge by.
+        allowed -= min((scoring_steps + 2) * spent / taken, allowed / 2) if taken > 8 else 0
         share = spent / allowed if allowed > 0 else 1
         return min(1, self._first.progress + (1 - self._first.progress) * share)
 
