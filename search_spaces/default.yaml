@@ -2,7 +2,7 @@
 base:
   after_spp: k1 48
 axes:
-  size: [320, 192, 256, 384]
+  size: [320, 192, 256, 352, 384, 448]
   stem:
     thin: {stem: [k3/2 16, k3/2 32]}
     thinnest: {stem: [k3/2 16, k3/2 16]}
@@ -16,6 +16,7 @@ axes:
   heads: [4, 3]
   neck: [fpn, pan]
   neck_widths: [[32, 32, 32, 16], [32, 32, 16, 16], [48, 48, 32, 32], [64, 64, 48, 32]]
+  merge: [k3 c, k1 c]
   upsample: [nearest, bilinear]
   head_conv: [standard, separable, none]
   backbone_activation: [relu, silu, hardswish]
@@ -25,5 +26,6 @@ when:
   attention_sites: {attention: [se, eca, coordinate]}
 start:
   nano: {}
-  pico: {size: 256, stem: thinnest, block: residual_light, widths: [32, 48, 64], neck_widths: [32, 32, 16, 16]}
-  micro: {size: 384, widths: [48, 96, 128], neck_widths: [64, 64, 48, 32], backbone_activation: silu, activation: silu}
+  pico: {size: 352, stem: thinnest, widths: [32, 48, 64], heads: 3, merge: k1 c}
+  micro: {size: 448, widths: [32, 64, 64], backbone_activation: silu, activation: silu}
+  femto: {size: 256, stem: thinnest, block: residual_light, widths: [32, 48, 64], heads: 3, merge: k1 c}

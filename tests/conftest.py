@@ -55,7 +55,8 @@ def trained(faces, tmp_path_factory):
 @pytest.fixture(scope="session")
 def finished_run(faces, tiny_space, tmp_path_factory):
     out = tmp_path_factory.mktemp("finished") / "run"
-    api.search(faces, out, space=tiny_space, trials=6, trial_steps=60, workers=2, device="cpu")
+    options = {"trials": 6, "trial_steps": 60, "strategy": "tpe", "workers": 2, "device": "cpu"}
+    api.search(faces, out, space=tiny_space, **options)
     return out
 
 

@@ -13,7 +13,7 @@ def fill_run(folder, count, class_name=None, failure="diverged"):
     space, records = Space.parse(run.experiment.space), run.records()
     job, result = records[0].job, records[0].result
     timings = run.timings(run.experiment.target)
-    for number in range(len(records), len(records) + count):
+    for number in range(first := max(run.histories()) + 1, first + count):
         choices = space.draw(generator)
         width = int(choices["neck_widths"].split(",")[0])
         latency = width / 10 * generator.uniform(0.9, 1.1)
@@ -36,6 +36,6 @@ def fill_run(folder, count, class_name=None, failure="diverged"):
         if number % 50 == 0:
             made = made.replace(state="failed", cause=failure, accuracy=None)
         trial = folder / f"trials/{number:04}"
-        job.replace(choices=choices).save(trial)
+        job.replace(choices=choices, continues=None).save(trial)
         made.save(trial)
         (trial / "model.ckpt").hardlink_to(folder / records[0].checkpoint)

@@ -63,7 +63,8 @@ def test_workers_share_a_postgres_study_and_the_password_stays_out(
     study = optuna.load_study(
         study_name=run.settings.study, storage=url.replace(":", "+psycopg:", 1)
     )
-    assert sorted(t.user_attrs["trial"] for t in study.trials if t.values) == list(range(8))
+    told = sorted(t.user_attrs["trial"] for t in study.trials if t.values)
+    assert told == [record.number for record in run.records()] and len(told) == 8
     assert api.front(tmp_path) and (tmp_path / "report.html").exists()
     assert not (tmp_path / "journal.log").exists()
     assert not leaks(tmp_path) and PASSWORD not in "".join(said)
@@ -107,7 +108,8 @@ def test_a_slurm_array_runs_ddp_trials(url, faces, tiny_space, tmp_path):
 @pytest.mark.usefixtures("_slurm")
 def test_a_warned_job_saves_requeues_and_finishes(faces, tiny_space, tmp_path, monkeypatch):
     monkeypatch.setenv("NAS_MASK_SAVE_SECONDS", "0")
-    api.search(faces, tmp_path, space=tiny_space, trials=1, trial_steps=900, init_only=True)
+    options = {"trials": 1, "trial_steps": 900, "strategy": "tpe", "init_only": True}
+    api.search(faces, tmp_path, space=tiny_space, **options)
     (job,) = api.submit(tmp_path, gpus=0, cpus=1, time="30m").jobs
     wait_for((tmp_path / "trials/0000/state.ckpt").exists)
     subprocess.run(["scancel", "--signal=USR2", job], check=True)  # as Slurm does before the limit

@@ -3,6 +3,7 @@ import pytest
 from helpers import cli
 
 from nas_mask import api
+from nas_mask.analysis.contest import Length
 from nas_mask.analysis.reference_check import paper_terms
 from nas_mask.analysis.verdicts import judge, resampled
 from nas_mask.base.errors import UserError
@@ -72,7 +73,7 @@ def test_compare_trains_on_equal_terms_resumes_and_sets_the_exit_status(run):
 
 
 def test_compare_can_use_the_papers_own_size_and_recipe():
-    contender = paper_terms("smd-yolo", images=64, steps=None, epochs=None, ranks=1)
+    contender = paper_terms("smd-yolo", Length(images=64))
     assert (contender.architecture.size, contender.recipe.optimizer, contender.steps) == (
         416,
         "adam",

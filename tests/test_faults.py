@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -34,8 +35,9 @@ OFTEN = {"NAS_MASK_SAVE_SECONDS": 0}
 
 @pytest.fixture
 def search(faces, tiny_space, tmp_path):
-    def arguments(trials, steps, *more, space=tiny_space):
+    def arguments(trials, steps, *more, space=tiny_space, strategy="tpe"):
         budget = ["--trials", trials, "--trial-steps", steps, "--workers", 1]
+        budget += ["--strategy", strategy]
         return ["search", faces, "--out", tmp_path / "run", "--space", space, *budget, *more]
 
     return arguments
@@ -46,7 +48,7 @@ def states(tmp_path):
 
 
 def results(tmp_path):
-    return {path: path.read_bytes() for path in tmp_path.glob("run/trials/*/result.json")}
+    return {path: path.read_bytes() for path in tmp_path.glob("run/*/*/result.json")}
 
 
 @pytest.mark.parametrize(
@@ -121,9 +123,11 @@ ACTIVATIONS["greedy"] = Greedy
     assert causes == ["diverged", "out of memory"]
 
 
-def test_a_fault_in_every_trial_stops_the_search_early(search, tmp_path):
+@pytest.mark.parametrize("strategy", ["halving", "tpe"])
+def test_a_fault_in_every_trial_stops_the_search_early(strategy, search, tmp_path):
     fields = TINY_SPACE | {"base": TINY_SPACE["base"] | {"optimizer": "sgd", "lr": 1e30}}
-    _, err = cli(*search(50, 10, space=write_yaml(tmp_path / "space.yaml", fields)), status=2)
+    space = write_yaml(tmp_path / "space.yaml", fields)
+    _, err = cli(*search(50, 10, space=space, strategy=strategy), status=2)
     assert "5 trials in a row failed. The last: diverged" in err
     assert states(tmp_path) == ["failed"] * 5
 
@@ -166,7 +170,7 @@ def test_slots_cover_every_gpu():
 
 def test_random_kills_lose_and_repeat_no_finished_trial(search, tmp_path):
     kills, generator, finished = how_many(3, 50), random.Random(0), {}
-    cli(*search(70, 250, "--init-only"))
+    cli(*search(70, 250, "--init-only", strategy="halving"))
 
     def join():
         return start("worker", tmp_path / "run", "--workers", 1, **OFTEN)
@@ -182,12 +186,13 @@ def test_random_kills_lose_and_repeat_no_finished_trial(search, tmp_path):
             workers[place].communicate()
             workers[place] = join()
         else:
-            ranks[0].kill()
-    wanted = states(tmp_path).count("complete") + 3
-    cli(*search(wanted, 250))
+            with suppress(psutil.NoSuchProcess):
+                ranks[0].kill()
+    wanted = states(tmp_path).count("complete") + 2
+    cli(*search(wanted, 250, strategy="halving"))
     for worker in workers:
         finish(worker)
-    records = Run(tmp_path / "run").records()
+    records = [history[-1] for history in Run(tmp_path / "run").histories().values()]
     assert finished.items() <= results(tmp_path).items()
     assert len({record.job.key for record in records}) == len(records)
     assert states(tmp_path).count("complete") >= wanted and "open" not in states(tmp_path)

@@ -2,17 +2,19 @@
 
 import csv
 import json
+import os
 import shutil
 import sys
 
 import optuna
 import pytest
-from helpers import TINY_SPACE, cli, cli_json, finish, put, start, write_yaml
+from helpers import ROOT, TINY_SPACE, cli, cli_json, finish, put, start, write_yaml
 from optuna.storages.journal import JournalFileBackend
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
+from nas_mask.models.checkpoint import Model
 from nas_mask.search import agenda
 from nas_mask.search.front import entries
 from nas_mask.search.run import Run
@@ -49,6 +51,8 @@ def test_the_front_is_what_nothing_dominates(run):
         ]
     assert cli_json("status", run)["trials"] == {
         "complete": 6,
+        "stopped": 0,
+        "screened": 0,
         "running": 0,
         "paused": 0,
         "failed": 0,
@@ -76,6 +80,7 @@ def test_a_larger_total_adds_new_architectures_and_touches_no_old_result(run, fa
         ({"space": "default"}, r"space\.choices"),
         ({"trial_steps": 7}, "trial_steps was 60 and is now 7"),
         ({"seed": 1}, "seed was 0"),
+        ({"strategy": "halving"}, "strategy was tpe"),
     ],
 )
 def test_resuming_with_other_settings_is_refused(change, words, run, faces, tiny_space):
@@ -114,6 +119,29 @@ def test_limits_are_checked_before_training(faces, tmp_path):
     assert all(
         "ms is over the limit" in record.result.cause for record in Run(tmp_path / "b").records()
     )
+
+
+def test_trials_use_a_sample_of_a_large_dataset_and_finalists_all(faces, tiny_space, tmp_path):
+    options = {"space": tiny_space, "trials": 1, "trial_steps": 2, "strategy": "random"}
+    (trial,) = api.search(faces, tmp_path, max_images=20, **options)
+    assert Model.load(tmp_path / trial.checkpoint).origin["images"] == 20
+    assert complete(tmp_path)[0].result.accuracy.images == 4
+    (finalist,) = api.finalize(tmp_path, steps=2)
+    assert Model.load(tmp_path / finalist.checkpoint).origin["images"] == 48
+
+
+def test_the_android_script_reads_the_phones_answer(tmp_path, monkeypatch):
+    pytest.importorskip("ncnn")
+    adb = f"""#!/bin/sh
+echo "$@" >> {tmp_path}/calls
+[ "$1" = push ] && exec test -s "$2"
+echo "     candidate.param  min =    4.10  max =    5.20  avg =    4.25" >&2
+"""
+    put(tmp_path / "adb", adb).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    target = f"command:'{ROOT}/experiments/time-on-android.sh' {{ncnn}} {{size}}"
+    assert api.bench("nano", size=64, target=target).latency_ms == 4.25
+    assert "shape=[64,64,3]" in (tmp_path / "calls").read_text()
 
 
 def test_a_time_budget_fixes_one_trial_length(faces, tiny_space, tmp_path):
@@ -157,7 +185,7 @@ def test_a_front_never_mixes_devices(run):
 
 def test_checkpoints_far_from_the_front_are_removed(faces, tiny_space, tmp_path, monkeypatch):
     monkeypatch.setattr(agenda, "KEPT_CHECKPOINTS", 1)
-    options = {"trials": 5, "trial_steps": 2, "objectives": "params"}
+    options = {"trials": 5, "trial_steps": 2, "objectives": "params", "strategy": "tpe"}
     best = api.search(faces, tmp_path, space=tiny_space, **options)
     assert set(tmp_path.glob("trials/*/*.ckpt")) == {tmp_path / entry.checkpoint for entry in best}
     assert len(best) < 5
@@ -179,6 +207,7 @@ def test_wandb_logs_offline_a_run_per_trial_and_the_front(faces, tiny_space, tmp
     pytest.importorskip("wandb")
     homes = {f"WANDB_{kind}_DIR": tmp_path / "home" for kind in ("DATA", "CACHE", "CONFIG")}
     options = ["--space", tiny_space, "--trials", 2, "--trial-steps", 2, "--wandb", "masks"]
+    options += ["--strategy", "random"]
     cli("search", faces, "--out", tmp_path / "named", *options, **homes)
     logs = [path.read_bytes() for path in tmp_path.glob("named/trials/*/wandb/offline-*/*.wandb")]
     assert len(logs) == 2 and all(b"named" in log and b"map50" in log for log in logs)

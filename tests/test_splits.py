@@ -8,6 +8,7 @@ from nas_mask.base.errors import UserError
 from nas_mask.data.anchors import fit_anchors, mean_iou
 from nas_mask.data.images import load_image
 from nas_mask.data.source import DataSource
+from nas_mask.data.splits import search_sample
 
 
 def add(root, name, image, label=0):
@@ -105,3 +106,22 @@ def test_the_contact_sheet_is_written_outside_the_dataset(faces, tmp_path):
     assert load_image(tmp_path / "sheet.png").std() > 20
     with pytest.raises(UserError, match="inside the dataset"):
         api.data(faces, sheet=faces / "sheet.png")
+
+
+def test_a_searchs_sample_keeps_each_image_in_its_split_with_its_boxes(dataset):
+    assert search_sample(dataset, 200) is None
+    sample = search_sample(dataset, 20)
+    for split, count in (("fit", 20), ("selection", 4)):
+        assert len(names(sample, split)) == count and names(sample, split) < names(dataset, split)
+    for image, file in enumerate(sample.files):
+        original = dataset.truth(dataset.files.index(file))
+        assert all(map(np.array_equal, sample.truth(image), original))
+
+
+def test_a_searchs_sample_favours_a_rare_class(tmp_path):
+    for number in range(200):
+        add(tmp_path, f"{number}.jpg", photo(number, 40, 32), label=int(number % 20 == 0))
+    dataset = DataSource(path=str(tmp_path)).prepare()
+    sample = search_sample(dataset, 50)
+    kept = sample.class_counts(sample.splits["fit"]) / dataset.class_counts(dataset.splits["fit"])
+    assert kept[1] > 1.5 * kept[0]

@@ -29,6 +29,19 @@ Train = Callable[[Mapping[str, Job], str], dict[str, Result]]
 
 
 @dataclass(frozen=True)
+class Length:
+    """How long the user wants each training to be, if they have said."""
+
+    images: int
+    steps: int | None = None
+    epochs: float | None = None
+    ranks: int = 1
+
+    def steps_for(self, recipe: Recipe, usual_epochs: float | None = None) -> int:
+        return self.steps or recipe.steps_for(self.images, self.epochs or usual_epochs, self.ranks)
+
+
+@dataclass(frozen=True)
 class Contender:
     name: str
     architecture: Architecture

@@ -20,12 +20,16 @@ class Effect(NamedTuple):
     error: float | None  # its standard error
 
 
-def effects_at_like_cost(found: Sequence[Entry]) -> dict[str, list[Effect]]:
-    """For each axis that varied. The trend of accuracy with log latency is taken out first."""
-    accuracy = np.array([entry.map for entry in found])
+def surplus_at_like_cost(found: Sequence[Entry], accuracy: np.ndarray) -> np.ndarray:
+    """What is left of each entry's `accuracy` once the trend with log latency is taken out."""
     cost = np.log([entry.latency_ms for entry in found])
     trend = np.vander(cost - cost.mean(), 3 if len(found) >= 4 * FEWEST_TRIALS else 2)
-    surplus = accuracy - trend @ np.linalg.lstsq(trend, accuracy)[0]
+    return accuracy - trend @ np.linalg.lstsq(trend, accuracy)[0]
+
+
+def effects_at_like_cost(found: Sequence[Entry]) -> dict[str, list[Effect]]:
+    """For each axis that varied."""
+    surplus = surplus_at_like_cost(found, np.array([entry.map for entry in found]))
     grouped: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for entry, own in zip(found, surplus, strict=True):
         for axis, label in entry.choices.items():

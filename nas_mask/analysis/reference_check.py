@@ -1,15 +1,17 @@
 """The winners against the papers' networks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from nas_mask.analysis.contest import LEAST_LEARNT, Contender, Contest
+from nas_mask.analysis.contest import LEAST_LEARNT, Contender, Contest, Length
 from nas_mask.analysis.published import PUBLISHED
 from nas_mask.analysis.results import Comparison
 from nas_mask.analysis.verdicts import Verdict, judge, resampled
+from nas_mask.jobs.records import Job
 from nas_mask.models.presets import load_architecture
+from nas_mask.search.space import make_design
 from nas_mask.training.paper_recipes import paper_recipe
 
 # What --require asks for -> the verdicts that meet it.
@@ -19,16 +21,28 @@ REQUIREMENTS = {
 }
 
 
+def pair_up(
+    winners: Mapping[str, Job], presets: Sequence[str], length: Length, as_papers: bool
+) -> list[tuple[Contender, Contender]]:
+    """Each winner, by name, with each reference."""
+    pairs = []
+    for name, job in winners.items():
+        architecture, recipe = make_design(job.architecture | job.recipe)
+        winner = Contender(name, architecture, recipe, length.steps_for(recipe))
+        for preset in presets:
+            other = paper_terms(preset, length) if as_papers else same_terms(winner, preset)
+            pairs.append((winner, other))
+    return pairs
+
+
 def same_terms(winner: Contender, preset: str) -> Contender:
     architecture = load_architecture(preset, winner.architecture.size)
     return Contender(preset, architecture, winner.recipe, winner.steps, reference=True)
 
 
-def paper_terms(
-    preset: str, images: int, steps: int | None, epochs: float | None, ranks: int
-) -> Contender:
-    recipe, own_epochs, _ = paper_recipe(preset)
-    steps = steps or recipe.steps_for(images, epochs or own_epochs, ranks)
+def paper_terms(preset: str, length: Length) -> Contender:
+    recipe, epochs, _ = paper_recipe(preset)
+    steps = length.steps_for(recipe, epochs)
     return Contender(preset, load_architecture(preset), recipe, steps, reference=True)
 
 

@@ -14,6 +14,7 @@ from nas_mask.analysis.effects import (
     hypervolume_history,
     importances,
 )
+from nas_mask.analysis.reliability import first_rung, seed_noise
 from nas_mask.analysis.results import load_comparison
 from nas_mask.analysis.samples import sample_pairs
 from nas_mask.base.errors import UserError
@@ -45,6 +46,7 @@ def write_report(run: Run, dataset: Dataset | None = None, target: str | None = 
         "name": run.board.root.name,
         "experiment": run.experiment,
         "dataset": dataset,
+        "searched": run.searched,
         "colours": [
             "rgb({}, {}, {})".format(*class_colour(n)) for n in range(len(dataset.classes))
         ],
@@ -84,7 +86,7 @@ def _findings(
     first = results[in_order[0].trial]
     slowest = run.experiment.max_latency or 2 * max(entry.latency_ms for entry in found)
     on_front, shares = {entry.trial for entry in best}, importances(found)
-    effects = effects_at_like_cost(found)
+    effects, rung = effects_at_like_cost(found), first_rung(run, found)
     where = [] if target == run.experiment.target else ["--target", target]
     plotted = {
         "knee": knee.trial,
@@ -101,12 +103,15 @@ def _findings(
         ],
         "hypervolume": hypervolume_history(in_order, slowest),
         "importances": shares,
+        "firstRung": rung and {"steps": rung.steps, "scores": rung.scores},
     }
     return {
         "knee": knee,
         "finalists": finalists(run, target),
         "comparison": comparison,
         "slowest": slowest,
+        "rung": rung,
+        "noise": seed_noise(run, comparison),
         "effects": dict(sorted(effects.items(), key=lambda axis: -shares.get(axis[0], 0))),
         "few_trials": len(found) < 4 * FEWEST_TRIALS,
         "plotted": plotted,

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+from nas_mask.base.errors import UserError
 from nas_mask.base.values import Seconds, Seed, Share, Value, one_of
 from nas_mask.data.source import DataSource
 from nas_mask.deploy.timing import target_name
@@ -44,6 +45,11 @@ class Options(Value):
     @classmethod
     def of(cls, **given: object) -> "Options":
         return cls.parse(given)
+
+    def require_one_length(self) -> None:
+        """For the commands in which --time is a training's length, and not just a limit."""
+        if self.time and (self.epochs or self.steps):
+            raise UserError("give one of --time, --epochs and --steps")
 
     def deadline(self, started: float | None) -> float:
         return (started or time.time()) + self.time if self.time else math.inf

@@ -9,10 +9,10 @@ from nas_mask.base.errors import UserError
 from nas_mask.base.files import write_json
 from nas_mask.base.progress import Watcher, unwatched
 from nas_mask.base.values import choose, listed
-from nas_mask.data.dataset import Dataset
+from nas_mask.data.dataset import DATASET_FILE, Dataset
 from nas_mask.jobs.board import Board
 from nas_mask.jobs.launcher import Launcher
-from nas_mask.jobs.records import DATASET_FILE, Job, Result
+from nas_mask.jobs.records import Job, Result
 from nas_mask.search.front import finalists, pick_winners
 from nas_mask.search.run import Run
 
@@ -33,7 +33,7 @@ def compare(
     *,
     trial: int | Sequence[int] = (),
     max_latency: float | None = None,
-    references: str | Sequence[str] = ("smd-yolo", "db-yolo"),
+    references: str | Sequence[str] | None = None,
     seeds: int = 3,
     rates: int = 3,
     epochs: float | None = None,
@@ -66,35 +66,23 @@ def compare(
     winners = pick_winners(opened, numbers, max_latency, picked_on)
     with Launcher() as launcher:
         from nas_mask.analysis import reference_check
-        from nas_mask.analysis.contest import Contender, Contest
+        from nas_mask.analysis.contest import Contest, Length
         from nas_mask.analysis.report import write_report
         from nas_mask.deploy.targets import check_target
-        from nas_mask.models.presets import PRESETS
+        from nas_mask.models.presets import PRESETS, REFERENCES
         from nas_mask.search.participation import Participant
-        from nas_mask.search.space import make_design
 
-        presets = [choose("preset", name, PRESETS) for name in listed(references)]
+        names = REFERENCES if references is None else listed(references)
+        presets = [choose("preset", name, PRESETS) for name in names]
         if not presets:
             raise UserError("--references: name at least one preset")
         require = require and choose("requirement", require, reference_check.REQUIREMENTS)
         check_target(target := options.target or opened.experiment.target)
         dataset, ranks = opened.dataset_here(data), opened.experiment.gpus_per_trial
-        images, jobs, pairs = (
-            len(dataset.split("train")),
-            {r.number: r.job for r in opened.records()},
-            [],
-        )
-        for entry in winners:
-            design = make_design(jobs[entry.trial].architecture | jobs[entry.trial].recipe)
-            length = steps or design.recipe.steps_for(images, epochs, ranks)
-            winner = Contender(f"trial {entry.trial}", *design, length)
-            for preset in presets:
-                if as_papers:
-                    pairs.append(
-                        (winner, reference_check.paper_terms(preset, images, steps, epochs, ranks))
-                    )
-                else:
-                    pairs.append((winner, reference_check.same_terms(winner, preset)))
+        jobs = {record.number: record.job for record in opened.records()}
+        designs = {f"trial {entry.trial}": jobs[entry.trial] for entry in winners}
+        length = Length(len(dataset.split("train")), steps, epochs, ranks)
+        pairs = reference_check.pair_up(designs, presets, length, as_papers)
         participant = Participant.join(opened, dataset, launcher, options.device, workers, watch)
 
         def train(jobs: Mapping[str, Job], what: str) -> dict[str, Result]:
@@ -137,7 +125,7 @@ def ablate(
     deadline = options.deadline(started) - _SAVING_SECONDS
     with Launcher() as launcher:
         from nas_mask.analysis.ablations import ABLATIONS
-        from nas_mask.analysis.contest import Contest
+        from nas_mask.analysis.contest import Contest, Length
         from nas_mask.data.cache import fill_cache
         from nas_mask.data.splits import announce, final_split
         from nas_mask.deploy.targets import check_target
@@ -150,8 +138,8 @@ def ablate(
         check_target(target := options.target or "onnx-cpu")
         dataset = data_source(data, labels).prepare()
         announce(dataset, "train", final_split(dataset))
-        length = steps or Recipe().steps_for(len(dataset.split("train")), epochs)
-        contenders = ABLATIONS[name].contenders(size, length)
+        length = Length(len(dataset.split("train")), steps, epochs)
+        contenders = ABLATIONS[name].contenders(size, length.steps_for(Recipe()))
         board = Board(_ablation_folder(Path(out or f"runs/ablate-{name}"), dataset))
         fill_cache(dataset, [contenders[0].architecture.size])
         worker = Worker(board, launcher, plan_slots(visible_gpus(options.device), workers, ranks=1))

@@ -16,9 +16,9 @@ from nas_mask.base.progress import Watcher, unwatched
 from nas_mask.jobs.launcher import STORAGE_VARIABLE, Launcher
 from nas_mask.jobs.slurm import Allocation, Submission, submit_workers
 from nas_mask.search.experiment import read_request
-from nas_mask.search.front import Entry, pick_winners
+from nas_mask.search.front import Entry, as_table, pick_winners
 from nas_mask.search.front import front as read_front
-from nas_mask.search.run import TRIALS, Budget, Run
+from nas_mask.search.run import SEARCH_JOBS, Budget, Run
 from nas_mask.search.status import Status, status_of
 
 DEFAULT_SECONDS = 1800.0
@@ -37,6 +37,7 @@ def search(
     target: str | None = None,
     max_latency: float | None = None,
     max_params: int | str | None = None,
+    max_images: int | str | None = None,
     workers: int | None = None,
     gpus_per_trial: int | None = None,
     strategy: str | None = None,
@@ -59,42 +60,28 @@ def search(
         "space": space and str(space), "target": target, "max_latency": max_latency,
         "max_params": max_params, "workers": workers, "gpus_per_trial": gpus_per_trial,
         "strategy": strategy, "seed": seed, "labels": labels, "storage": storage, "wandb": wandb,
+        "max_images": max_images,
     }  # fmt: skip
     request, beside = read_request(data, arguments)
     device = Options.of(device=device).device
     default = DEFAULT_DEMO_SECONDS if request.data.path == "demo" else DEFAULT_SECONDS
     seconds = request.time or (None if request.trials else default)
+    budget = Budget(trials=request.trials, seconds=seconds, wandb=request.wandb)
+    if init_only:
+        from nas_mask.search.setup import set_up
+
+        return read_front(set_up(Path(out), request, beside, budget)[0])
     with Launcher() as launcher:
         from nas_mask.analysis.report import write_report
         from nas_mask.search.participation import Participant
-        from nas_mask.search.setup import fetch_pretrained, open_run
-        from nas_mask.search.space_files import load_space
-        from nas_mask.search.storage import full_url, without_password
-        from nas_mask.search.study import Study
+        from nas_mask.search.setup import set_up
+        from nas_mask.search.storage import full_url
 
-        resolved = load_space(request.space, beside)
-        public_url = request.storage and without_password(request.storage)
-        dataset = request.data.prepare()
-        fetch_pretrained(resolved)
-        run = open_run(Path(out), request, resolved, dataset)
-        deadline = started + seconds if seconds and not init_only else None
-        stored_url = public_url or run.budget.storage
-        url = full_url(stored_url, request.storage)
-        with run.board.lock:
-            Study(run, resolved, url)
-            run.set_budget(
-                Budget(
-                    trials=request.trials,
-                    seconds=seconds,
-                    deadline=deadline,
-                    storage=stored_url,
-                    wandb=request.wandb,
-                )
-            )
-        if init_only:
-            return read_front(run)
+        deadline = started + seconds if seconds else None
+        run, dataset = set_up(Path(out), request, beside, budget.replace(deadline=deadline))
         participant = Participant.join(run, dataset, launcher, device, request.workers, watch)
-        participant.search(url, deadline or math.inf, (TRIALS,))
+        url = full_url(run.budget.storage, request.storage)
+        participant.search(url, deadline or math.inf, SEARCH_JOBS)
     best = participant.close()
     write_report(run, dataset)
     return best
@@ -176,8 +163,7 @@ def front(
     opened, target = Run(run), Options.of(target=target).target
     best = read_front(opened, target)
     if csv:
-        columns = [name for name in Entry.model_fields if name != "choices"]
-        write_csv(Path(csv), columns, ([getattr(e, name) for name in columns] for e in best))
+        write_csv(Path(csv), *as_table(best))
     if plot:
         from nas_mask.analysis.figure import write_figure
 
@@ -205,8 +191,7 @@ def finalize(
         max_latency=max_latency, target=target, epochs=epochs, steps=steps, time=time,
         devices=devices, workers=workers, device=device,
     )  # fmt: skip
-    if options.time and (epochs or steps):
-        raise UserError("give one of --time, --epochs and --steps")
+    options.require_one_length()
     opened = Run(run)
     winners = pick_winners(
         opened, [trial] if isinstance(trial, int) else trial, max_latency, options.target

@@ -8,13 +8,13 @@ from nas_mask.base.errors import UserError
 from nas_mask.base.files import write_json
 from nas_mask.base.progress import log
 from nas_mask.base.values import choose
-from nas_mask.data.dataset import Dataset
+from nas_mask.data.dataset import DATASET_FILE, Dataset
 from nas_mask.data.readers.listing import split_named
 from nas_mask.deploy.benchmark import Speed, bench_export, bench_models
 from nas_mask.deploy.detector import Detector
 from nas_mask.deploy.evaluation import detect_split, score_split
 from nas_mask.deploy.export import Exported, Exporter, format_names
-from nas_mask.jobs.records import DATASET_FILE
+from nas_mask.jobs.records import JOB_FILE, MODEL_FILE
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.detections import as_records
@@ -75,7 +75,7 @@ def export(
     """Exports a checkpoint, or a run's winner, and verifies each file in its runtime."""
     names, checkpoint = format_names(formats), Path(source)
     options = Options.of(max_latency=max_latency, target=target)
-    if checkpoint.is_dir() and not (checkpoint / "model.ckpt").exists():
+    if checkpoint.is_dir() and not (checkpoint / MODEL_FILE).exists():
         run = Run(source)
         winner = pick_winners(run, [] if trial is None else [trial], max_latency, options.target)[0]
         chosen = best_weights(run, winner)
@@ -87,7 +87,7 @@ def export(
     elif trial is not None or max_latency is not None:
         raise UserError(f"{source}: --trial and --max-latency pick from a search's folder")
     elif checkpoint.is_dir():
-        checkpoint /= "model.ckpt"
+        checkpoint /= MODEL_FILE
     model = Model.load(checkpoint)
     dataset = data_source(data, labels).prepare() if data else _trained_on(checkpoint)
     return Exporter(model, dataset).export(names, Path(out))
@@ -127,7 +127,7 @@ def bench(
 def _trained_on(checkpoint: Path) -> Dataset | None:
     """The data of the training or run that a checkpoint lies in, if it is still on this machine."""
     folder = checkpoint.absolute().parent
-    if checkpoint.suffix == ".ckpt" and (folder / "job.json").exists():
+    if checkpoint.suffix == ".ckpt" and (folder / JOB_FILE).exists():
         for root in (folder, folder.parent.parent):
             if (root / DATASET_FILE).exists():
                 dataset = Dataset.load(root / DATASET_FILE)

@@ -67,8 +67,7 @@ def train(
         nodes=nodes,
         device=device,
     )
-    if options.time and (epochs or steps):
-        raise UserError("give one of --time, --epochs and --steps")
+    options.require_one_length()
     design = load_architecture(architecture, size)
     preset = preset_name(architecture)
     settings = load_recipe(recipe, preset)

@@ -23,9 +23,9 @@ def search(
     time: Annotated[
         str | None, Option(help="A limit on this command. Default: 30m, unless --trials is given.")
     ] = None,
-    trials: Annotated[int | None, Option(help="The run's total of trained candidates.")] = None,
+    trials: Annotated[int | None, Option(help="The run's total of fully trained ones.")] = None,
     trial_steps: Annotated[
-        int | None, Option(help="Each trial's length. Default: from the first --time.")
+        int | None, Option(help="A full trial's length. Default: from the first --time.")
     ] = None,
     space: Annotated[
         str | None, Option(help="default, papers, pretrained, or a YAML file.")
@@ -41,11 +41,14 @@ def search(
     max_params: Annotated[
         str | None, Option(metavar="N", help="Train no larger candidate, such as 500k.")
     ] = None,
+    max_images: Annotated[
+        str | None, Option(metavar="N", help="Trials fit on a sample of at most N. Default: 10k.")
+    ] = None,
     workers: o.Workers = None,
     gpus_per_trial: Annotated[
         int | None, Option(help="Run each trial under DDP on this many GPUs, or CPU ranks.")
     ] = None,
-    strategy: Annotated[str | None, Option(help="tpe (the default) or random.")] = None,
+    strategy: Annotated[str | None, Option(help="halving (the default), tpe or random.")] = None,
     seed: int | None = None,
     storage: o.Storage = None,
     wandb: o.Wandb = None,
@@ -65,7 +68,7 @@ def search(
             objectives=objectives, target=target, max_latency=max_latency, max_params=max_params,
             workers=workers, gpus_per_trial=gpus_per_trial, strategy=strategy, seed=seed,
             labels=labels, storage=storage, wandb=wandb, init_only=init_only, device=device,
-            watch=shown.watch, started=STARTED,
+            max_images=max_images, watch=shown.watch, started=STARTED,
         )  # fmt: skip
         if init_only:
             shown.show(
@@ -199,7 +202,9 @@ def compare(
     run: o.Run,
     trial: o.Trials = None,
     max_latency: o.MaxLatency = None,
-    references: Annotated[str, Option(help="Presets, between commas.")] = "smd-yolo,db-yolo",
+    references: Annotated[
+        str | None, Option(help="Presets, between commas. Default: SMD-YOLO and DB-YOLO.")
+    ] = None,
     seeds: o.Seeds = 3,
     rates: Annotated[int, Option(help="Learning rates to try for each reference, 1 to 5.")] = 3,
     epochs: o.Epochs = None,

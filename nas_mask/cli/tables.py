@@ -116,7 +116,7 @@ def status(result: Any) -> Parts:
     counts = ", ".join(f"{count} {state}" for state, count in result.trials.to_json().items())
     yield f"Trials: {counts}." + (f" Wanted: {result.wanted}." if result.wanted else "")
     if result.trial_steps:
-        yield f"Each trial is {result.trial_steps:,} steps."
+        yield f"A full trial is {result.trial_steps:,} steps."
     for worker in result.workers:
         yield f"Worker {worker.pid} on {worker.host}: {', '.join(worker.jobs)}"
     causes = defaultdict(list)

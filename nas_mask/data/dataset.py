@@ -18,6 +18,7 @@ from nas_mask.base.files import write_bytes
 # How a box counts in scoring: a detection on a difficult or crowd box is neither hit nor miss.
 COUNTED, DIFFICULT, CROWD = 0, 1, 2
 THUMBNAIL_SIDE = 16
+DATASET_FILE = "dataset.npz"  # in the folder of every run and training
 
 
 class Problem(NamedTuple):

@@ -14,10 +14,9 @@ from nas_mask.data.augmentation import Augmentation
 from nas_mask.data.cache import ImageCache
 from nas_mask.data.colour import colour_matrices
 from nas_mask.data.dataset import CROWD, Dataset, spans
+from nas_mask.data.targets import Objects, by_step, visible_targets
 
 PLAN_STEPS = 16
-_MIN_VISIBLE = 0.4
-_MIN_BOX_SIDE = 2
 _CROWD_POWER = 0.3
 _MIN_CROP = 128
 _CROP_PER_OBJECT = 1.8
@@ -58,15 +57,16 @@ class Sampler:
         owner, rows = spans(dataset.starts, images)
         single = dataset.standing[rows] != CROWD
         self._owner, rows = owner[single], rows[single]
-        self._starts = np.searchsorted(self._owner, np.arange(len(images) + 1))
-        self._labels = dataset.labels[rows]
+        starts = np.searchsorted(self._owner, np.arange(len(images) + 1))
+        labels = dataset.labels[rows]
         boxes = dataset.boxes[rows] * np.tile(self._sizes / dataset.sizes[images], 2)[self._owner]
-        self._centres, self._shapes = (boxes[:, 2:] + boxes[:, :2]) / 2, boxes[:, 2:] - boxes[:, :2]
-        weights = np.bincount(self._labels)[self._labels] ** -settings.rare_classes
+        centres, shapes = (boxes[:, 2:] + boxes[:, :2]) / 2, boxes[:, 2:] - boxes[:, :2]
+        self._objects = Objects(starts, labels, centres, shapes)
+        weights = np.bincount(labels)[labels] ** -settings.rare_classes
         # A crop in a crowd shows the neighbours too.
-        weights = weights * np.diff(self._starts)[self._owner] ** -_CROWD_POWER
+        weights = weights * np.diff(starts)[self._owner] ** -_CROWD_POWER
         self._chances = np.cumsum(weights) / weights.sum()
-        self.crop = min(cache.side, settings.crop_size or crop_side(self._shapes, cache.side))
+        self.crop = min(cache.side, settings.crop_size or crop_side(shapes, cache.side))
         self._columns = settings.mosaic_tiles // 2
 
     def plan(self, number: int, progress: float) -> Plan:
@@ -84,7 +84,7 @@ class Sampler:
         images[:, 0] = self._in_epoch_order(number)
         images = np.where(around_object, self._owner[objects], images)
         linear = self._draw_linear_maps(random, shape)
-        extents = np.einsum("...ij,...j", np.abs(linear), self._shapes[objects])
+        extents = np.einsum("...ij,...j", np.abs(linear), self._objects.shapes[objects])
 
         # A cell either shows a view of its own, or continues that of the canvas's first cell.
         frames = np.broadcast_to(self._cell_frames(side), (*shape, 4))
@@ -103,14 +103,13 @@ class Sampler:
         places = (windows[..., 2:] + windows[..., :2]) / 2 + room * random.uniform(
             -1, 1, room.shape
         )
-        centred = places - np.einsum("...ij,...j", linear, self._centres[objects])
+        centred = places - np.einsum("...ij,...j", linear, self._objects.centres[objects])
         shifts = np.where(around_object[..., None] & (own[..., None] | cropping), centred, shifts)
 
         source = (np.arange(canvases)[:, None], np.where(own, np.arange(cells), 0))
         images, linear, shifts = images[source], linear[source], shifts[source]
-        shown = own | (np.arange(cells) == 0)
         covers = np.where((own & ~mosaic[:, None])[..., None], frames, 0).sum(axis=1)
-        targets = self._targets(shown, own, covers, images, linear, shifts, windows)
+        targets = visible_targets(self._objects, own, covers, images, linear, shifts, windows)
         mixed = random.random(canvases) < settings.mixup * mixing
         blends = np.stack(
             [
@@ -126,7 +125,7 @@ class Sampler:
             self._cache.offsets[self._images[images]].reshape(grid),
             colour_matrices(random, canvases, settings.colour).reshape(*grid[:2], 4, 3),
             blends.astype(np.float32).reshape(*grid[:2], 2),
-            *self._by_step(targets, mixed),
+            *by_step(targets, mixed.reshape(PLAN_STEPS, settings.batch)),
         )
 
     def _in_epoch_order(self, number: int) -> np.ndarray:
@@ -183,56 +182,7 @@ class Sampler:
         affine = np.concatenate([inverse, origin[..., None]], axis=-1).reshape(*images.shape, 6)
         return np.concatenate([affine, self._sizes[images] + 2], axis=-1).astype(np.float32)
 
-    def _targets(
-        self,
-        shown: np.ndarray,
-        own: np.ndarray,
-        covers: np.ndarray,
-        images: np.ndarray,
-        linear: np.ndarray,
-        shifts: np.ndarray,
-        windows: np.ndarray,
-    ) -> np.ndarray:
-        """[boxes, 6] canvas, class and corners of what stays visible."""
-        view, rows = spans(self._starts, images[shown])
-        canvas = np.nonzero(shown)[0][view]
-        maps, window = linear[shown][view], windows[shown][view]
-        centres = np.einsum("nij,nj->ni", maps, self._centres[rows]) + shifts[shown][view]
-        # Turning the inscribed ellipse, not the corners, keeps a rotated box tight.
-        shapes = np.linalg.norm(maps * self._shapes[rows, None], axis=-1)
-        boxes = _inside(np.concatenate([centres - shapes / 2, centres + shapes / 2], 1), window)
-        hidden = _area(_inside(boxes, covers[canvas])) * ~own[shown][view]
-        visible = (_area(boxes) - hidden) >= _MIN_VISIBLE * shapes.prod(axis=1)
-        visible &= (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= _MIN_BOX_SIDE
-        return np.column_stack([canvas, self._labels[rows], boxes])[visible]
-
-    def _by_step(self, targets: np.ndarray, mixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        batch = self._settings.batch
-        step, place = np.divmod(targets[:, 0].astype(int), batch)
-        # Mix-up blends a canvas with the one before it, so that one's boxes count twice.
-        follower = (place + 1) % batch
-        again = mixed[step * batch + follower]
-        targets = np.concatenate([targets, targets[again]])
-        targets[:, 0] = np.concatenate([place, follower[again]])
-        step = np.concatenate([step, step[again]])
-        counts = np.bincount(step, minlength=PLAN_STEPS)
-        padded = np.tile(
-            np.array([-1, 0, 0, 0, 8, 8], np.float32), (PLAN_STEPS, counts.max() + 1, 1)
-        )
-        padded[np.arange(padded.shape[1]) < counts[:, None]] = targets[
-            np.argsort(step, kind="stable")
-        ]
-        return padded, counts
-
 
 @lru_cache(maxsize=2)
 def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
-
-
-def _inside(boxes: np.ndarray, frames: np.ndarray) -> np.ndarray:
-    return np.clip(boxes, np.tile(frames[:, :2], 2), np.tile(frames[:, 2:], 2))
-
-
-def _area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])

@@ -48,6 +48,27 @@ def make_splits(dataset: Dataset, groups: np.ndarray, seed: int) -> Dataset:
     return replace(dataset, splits=splits).with_problems(problems)
 
 
+def search_sample(dataset: Dataset, most: int) -> Dataset | None:
+    """At most `most` of `fit` and a fifth as many of `selection`, or None if that is all of them.
+
+    Images with a rare class are the likeliest to stay.
+    """
+    limits = {"fit": most, "selection": max(1, most // 5)}
+    if all(len(dataset.splits[name]) <= limit for name, limit in limits.items()):
+        return None
+    counts = np.maximum(1, dataset.class_counts(dataset.splits["fit"]))
+    rarest = np.full(len(dataset.files), counts.max())
+    np.minimum.at(rarest, spans(dataset.starts, np.arange(len(rarest)))[0], counts[dataset.labels])
+    waits = np.random.default_rng(0).exponential(rarest**0.5)
+    fit, selection = (
+        np.sort((images := dataset.splits[name])[np.argsort(waits[images])[:limit]])
+        for name, limit in limits.items()
+    )
+    places = np.split(np.arange(len(fit) + len(selection)), [len(fit)])
+    sample = dataset.subset(np.concatenate([fit, selection]))
+    return replace(sample, splits=dict(zip(limits, places, strict=True)))
+
+
 def final_split(dataset: Dataset) -> str:
     """The split that no choice was made on."""
     return "test" if "test" in dataset.splits else "val"

@@ -1,7 +1,6 @@
 """A detector's speed: the network alone, and from image to detections."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -67,8 +66,7 @@ def time_detectors(
             network_call(detector.runtime, detector.signature.size),
             partial(detect_all, detector),
         ]
-    with one_opencv_thread():
-        times = time_calls(target, calls, _SECONDS_EACH)
+    times = time_calls(target, calls, _SECONDS_EACH)
     return [
         _speed(target, detector.signature.size, network, whole / len(images))
         for detector, network, whole in zip(detectors, times[::2], times[1::2], strict=True)
@@ -105,13 +103,3 @@ def _speed(target: str, size: int, latency_ms: float, end_to_end_ms: float | Non
         device=device_name(target),
         size=size,
     )
-
-
-@contextmanager
-def one_opencv_thread() -> Iterator[None]:
-    threads = cv2.getNumThreads()
-    cv2.setNumThreads(1)
-    try:
-        yield
-    finally:
-        cv2.setNumThreads(threads)

@@ -18,11 +18,10 @@ from nas_mask.base.values import Value
 from nas_mask.data.drawing import draw_boxes, draw_heat, save_image
 from nas_mask.data.letterbox import fitted_sizes
 from nas_mask.deploy.detector import Detector
-from nas_mask.deploy.sources import Frame, ImageSource, VideoSource
+from nas_mask.deploy.sources import DETECTIONS_FILE, Frame, ImageSource, VideoSource
 from nas_mask.models.detections import Detections, as_records, class_scores
 from nas_mask.models.signature import Signature
 
-DETECTIONS_FILE = "detections.json"
 _WRITES_AHEAD = 8
 
 

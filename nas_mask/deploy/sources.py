@@ -13,6 +13,7 @@ from nas_mask.base.progress import log
 from nas_mask.data.images import DamagedImageError, load_image
 from nas_mask.data.readers.tree import Tree, is_image
 
+DETECTIONS_FILE = "detections.json"
 _USUAL_FPS = 30.0
 
 
@@ -43,7 +44,7 @@ class ImageSource:
                 f"{out}: holds the originals, which would be drawn over; choose another --out"
             )
         inside = self.root / os.path.relpath(out.resolve(), self.root.resolve())
-        if (inside / "detections.json").exists():
+        if (inside / DETECTIONS_FILE).exists():
             self.files = [file for file in self.files if not file.is_relative_to(inside)]
         if any(file.is_relative_to(inside) for file in self.files):
             raise UserError(f"{out}: holds some of the originals; choose another --out")

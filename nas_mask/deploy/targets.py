@@ -7,10 +7,11 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from filelock import FileLock
@@ -61,7 +62,7 @@ def time_calls(target: str, calls: Sequence[Callable[[], object]], seconds: floa
     if target == "torch-cuda":
         with QuietSlot(torch.device("cuda")).held():
             return time_in_turns(calls, seconds)
-    with _one_torch_thread():
+    with _one_thread():
         return time_in_turns(calls, seconds, time.thread_time)
 
 
@@ -89,13 +90,15 @@ def calibration_call(target: str) -> Callable[[], object]:
 
 
 @contextmanager
-def _one_torch_thread() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+def _one_thread() -> Iterator[None]:
+    with ExitStack() as restoring:
+        for count, limit in (
+            (torch.get_num_threads, torch.set_num_threads),
+            (cv2.getNumThreads, cv2.setNumThreads),
+        ):
+            restoring.callback(limit, count())
+            limit(1)
         yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _time_network_by_command(target: str, network: Network) -> float:

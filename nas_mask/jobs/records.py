@@ -6,11 +6,12 @@ from typing import Any, Literal
 from nas_mask.base.files import read_json, write_json
 from nas_mask.base.values import Value, digest
 from nas_mask.base.yaml_files import write_yaml
+from nas_mask.data.dataset import DATASET_FILE
 from nas_mask.deploy.timing import Timing
 from nas_mask.metrics.scores import Accuracy
 
 JOB_FILE, RESULT_FILE, MODEL_FILE, LOG_FILE = "job.json", "result.json", "model.ckpt", "log.txt"
-DATASET_FILE, MATCHES_FILE = "dataset.npz", "matches.npz"
+MATCHES_FILE, RUN_FILE = "matches.npz", "run.json"
 
 
 class Job(Value):
@@ -23,6 +24,7 @@ class Job(Value):
     steps: int | None = None
     seconds: float | None = None
     ranks: int = 1
+    dataset: str = DATASET_FILE  # relative to the run
     train_on: str = "train"
     score_on: str = "val"
     init: str | None = None
@@ -33,10 +35,13 @@ class Job(Value):
     max_params: int | None = None
     calibration_ms: float | None = None
     choices: dict[str, str] = {}
+    # A rung: it is scored after this many of its steps, and keeps its state. At 0 it is only timed.
+    stop_at: int | None = None
+    continues: str | None = None  # the folder of the rung before, relative to the run
 
     @property
     def key(self) -> str:
-        """The same for jobs that would give the same weights."""
+        """The same for jobs that would give the same weights in the end."""
         parts = (self.architecture, self.recipe, self.seed, self.steps, self.ranks, self.train_on)
         return digest([*parts, self.score_on, self.init])
 

@@ -12,14 +12,14 @@ from nas_mask.base.errors import Interrupted, UserError
 from nas_mask.base.progress import log
 from nas_mask.base.signals import StopRequest
 from nas_mask.base.values import differences
-from nas_mask.data.dataset import Dataset
+from nas_mask.data.dataset import DATASET_FILE, Dataset
 from nas_mask.jobs.launcher import Launcher
 from nas_mask.jobs.records import (
-    DATASET_FILE,
     JOB_FILE,
     LOG_FILE,
     MODEL_FILE,
     RESULT_FILE,
+    RUN_FILE,
     Job,
     Result,
 )
@@ -72,7 +72,7 @@ def train_in_folder(
 def _set_up(folder: Path, job: Job, dataset: Dataset) -> None:
     result = Result.load(folder)
     holds_work = (folder / STATE_FILE).exists() or (folder / MODEL_FILE).exists()
-    if (folder / "run.json").exists() or (holds_work and not (folder / JOB_FILE).exists()):
+    if (folder / RUN_FILE).exists() or (holds_work and not (folder / JOB_FILE).exists()):
         raise UserError(f"{folder}: holds other work; choose another --out")
     if holds_work:
         before = Job.load(folder)

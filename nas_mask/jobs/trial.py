@@ -16,7 +16,7 @@ from nas_mask.base.machine import processor_name
 from nas_mask.base.progress import log
 from nas_mask.data.dataset import Dataset
 from nas_mask.deploy.targets import time_networks
-from nas_mask.jobs.records import DATASET_FILE, MATCHES_FILE, MODEL_FILE, RESULT_FILE, Job, Result
+from nas_mask.jobs.records import MATCHES_FILE, MODEL_FILE, RESULT_FILE, Job, Result
 from nas_mask.jobs.tracking import Tracker
 from nas_mask.metrics.accuracy import score_images
 from nas_mask.metrics.cost import count_macs, count_params
@@ -43,8 +43,11 @@ class Trial:
     def run(self) -> bool:
         """Whether this rank settled the job. Raises on a full disk or a request to stop."""
         facts: dict[str, Any] = {"host": socket.gethostname()}
+        keeps_state = False
         try:
-            self._work(Job.load(self.folder), facts)
+            job = Job.load(self.folder)
+            self._work(job, facts)
+            keeps_state = bool(job.stop_at)
         except DiskError:
             raise
         except Exception as error:
@@ -56,20 +59,23 @@ class Trial:
         if "state" in facts and not (self.folder / RESULT_FILE).exists():
             result = Result(**facts, finished=time.time())
             result.save(self.folder)
-            if not result.may_pass:
+            if not (result.may_pass or keeps_state):
                 (self.folder / STATE_FILE).unlink(missing_ok=True)
         return "state" in facts
 
     def _work(self, job: Job, facts: dict[str, Any]) -> None:
-        dataset = Dataset.load(self.root / DATASET_FILE)
+        dataset = Dataset.load(self.root / job.dataset)
         dataset = replace(dataset, root=Path(self.data_root or dataset.root))
         architecture, images = Architecture.parse(job.architecture), dataset.split(job.train_on)
         torch.manual_seed(job.seed)
         model = Model.for_data(architecture, dataset, images)
         leads = os.environ.get("RANK", "0") == "0" or self.placement.ranks == 1
-        resumes = (self.folder / STATE_FILE).exists()
+        resumes = bool(job.continues) or (self.folder / STATE_FILE).exists()
         if leads and (cause := _screen(job, model, facts)) and not resumes:
             facts.update(state="rejected", cause=cause)
+            return
+        if job.stop_at == 0:
+            facts.update({"state": "complete"} if leads else {})
             return
         if job.init and not resumes:
             _adopt(model, Path(job.init))
@@ -97,6 +103,8 @@ class Trial:
             placement=self.placement,
             started=self.started,
             score_midway=job.detailed,
+            stop_at=job.stop_at,
+            earlier_state=self.root / job.continues / STATE_FILE if job.continues else None,
             report=report,
         )
         try:
@@ -116,10 +124,12 @@ class Trial:
         if job.detailed:
             truths = [dataset.truth(image) for image in task.scored]
             Matches.of(truths, fitted.found, len(dataset.classes)).save(self.folder / MATCHES_FILE)
-        origin = job.model_dump(include={"seed", "recipe", "train_on"})
-        origin |= {"images": len(task.images), "hardware": hardware}
-        signature = task.model.signature.replace(threshold=accuracy.threshold, steps=position.step)
-        Model(fitted.model.network, signature, origin).save(self.folder / MODEL_FILE)
+        if job.stop_at is None:
+            origin = job.model_dump(include={"seed", "recipe", "train_on"})
+            origin |= {"images": len(task.images), "hardware": hardware}
+            learnt = {"threshold": accuracy.threshold, "steps": position.step}
+            signature = task.model.signature.replace(**learnt)
+            Model(fitted.model.network, signature, origin).save(self.folder / MODEL_FILE)
         return {
             "state": "complete",
             "steps": position.step,

@@ -1,6 +1,7 @@
 """What a worker does for a search: keep it supplied with candidates until the budget is met."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from nas_mask.base.progress import log
 from nas_mask.jobs.records import Job, Result
 from nas_mask.search.front import complete_trials, costs, make_entry
 from nas_mask.search.pareto import best_layers
-from nas_mask.search.run import TRIALS, Run, Timings
+from nas_mask.search.run import SEARCH_JOBS, TRIALS, Record, Run, Timings
 from nas_mask.search.space import Choices, Design, Space
 from nas_mask.search.study import Study
 from nas_mask.training.task import STATE_FILE
@@ -26,27 +27,45 @@ class SearchAgenda:
         self._run, self._space, self._timings = run, space, timings
         self._study = Study(run, space, url)
         self._keys: dict[int, str] = {}
-        self._streak: Counter[str] = Counter()
+        # Per rung, since candidates that pass a low one may all fail at the next.
+        self._streaks: dict[int | None, Counter[str]] = defaultdict(Counter)
         self._exhausted = False
-        for record in run.records():
-            run.board.reopen(record.name)
+        self._reopen_jobs()
 
     def extend(self) -> bool:
         records = self._run.records()
-        counted = sum(record.state in ("complete", "open") for record in records)
-        wanted = self._run.budget.trials
-        if self._exhausted or (wanted is not None and counted >= wanted):
+        if self._exhausted or self._has_enough(records):
             return False
         self._study.sync(records, self._timings.calibration_ms)
-        self._keys |= {r.number: r.job.key for r in records if r.number not in self._keys}
-        number = records[-1].number + 1 if records else 0
-        job = self._study.propose(number, set(self._keys.values()), self._job)
+        if job := self._new_job(self._study, records):
+            self._run.board.post(f"{TRIALS}/{_next_number(records):04}", job)
+        return job is not None
+
+    def _has_enough(self, records: Sequence[Record]) -> bool:
+        wanted = self._run.budget.trials
+        counted = sum(record.state in ("complete", "open") for record in records)
+        return wanted is not None and counted >= wanted
+
+    def _has_more(self) -> bool:
+        """Whether any model is left to train."""
+        return not self._exhausted
+
+    def _new_job(
+        self, study: Study, tried: Sequence[Record], parents: Sequence[Choices] = ()
+    ) -> Job | None:
+        self._keys |= {r.number: r.job.key for r in tried if r.number not in self._keys}
+        job = study.propose(_next_number(tried), set(self._keys.values()), self._job, parents)
         if job is None:
-            log.warning("Every model in the space has been tried.")
+            log.warning("Every model in the space has been proposed.")
             self._exhausted = True
-            return False
-        self._run.board.post(f"{TRIALS}/{number:04}", job)
-        return True
+        return job
+
+    def _reopen_jobs(self) -> None:
+        """In case a worker died while posting one."""
+        for kind in SEARCH_JOBS:
+            for record in self._run.records(kind):
+                if record.state == "open":
+                    self._run.board.reopen(record.name)
 
     def _job(self, design: Design, choices: Choices) -> Job:
         experiment = self._run.experiment
@@ -56,6 +75,7 @@ class SearchAgenda:
             seed=experiment.seed,
             steps=experiment.trial_steps,
             ranks=experiment.gpus_per_trial,
+            dataset=self._run.searched_file,
             train_on="fit",
             score_on="selection",
             target=experiment.target,
@@ -68,33 +88,35 @@ class SearchAgenda:
     def settle(self, job: str, result: Result) -> None:
         if result.state == "failed":
             log.warning("%s failed: %s", job, result.cause)
-        if not job.startswith(TRIALS):
+        if not job.startswith(SEARCH_JOBS):
             return
-        (self._run.folder / job / STATE_FILE).unlink(missing_ok=True)  # no trial is tried again
-        self._streak[result.state] += 1
+        rung = Job.load(self._run.folder / job).stop_at
+        if rung is None or result.state != "complete":  # no trial is tried again
+            (self._run.folder / job / STATE_FILE).unlink(missing_ok=True)
+        streak = self._streaks[rung]
+        streak[result.state] += 1
         if result.state == "complete":
-            self._streak.clear()
-            if int(job.rpartition("/")[2]) % 10 == 0:
+            streak.clear()
+            if job.startswith(TRIALS) and len(complete_trials(self._run)) % 10 == 0:
                 self.remove_useless_checkpoints()
-        patience = _FAILURES_LATER if complete_trials(self._run) else _FAILURES_AT_START
-        if self._streak["failed"] >= patience:
+        elif streak["failed"] >= (
+            _FAILURES_LATER if complete_trials(self._run) else _FAILURES_AT_START
+        ):
             raise UserError(
-                f"the search stopped: {patience} trials in a row failed. The last: {result.cause}"
+                f"the search stopped: {streak['failed']} trials in a row failed. "
+                f"The last: {result.cause}"
             )
-        if self._streak["rejected"] >= _REJECTIONS:
+        elif streak["rejected"] >= _REJECTIONS:
             raise UserError(
                 f"the search stopped: {_REJECTIONS} candidates in a row were over the limits. The "
                 f"last: {result.cause}. Raise the limit, or search a space of smaller models"
             )
 
     def is_done(self) -> bool:
-        board, wanted = self._run.board, self._run.budget.trials
-        for record in self._run.records():
-            if record.state == "open":  # in case its worker died while posting it
-                board.reopen(record.name)
-        if board.offered(self.prefixes, self._run.experiment.gpus_per_trial):
+        self._reopen_jobs()
+        if self._run.board.offered(self.prefixes, self._run.experiment.gpus_per_trial):
             return False
-        return self._exhausted or (wanted is not None and len(complete_trials(self._run)) >= wanted)
+        return self._has_enough(complete_trials(self._run)) or not self._has_more()
 
     def finish(self) -> None:
         self._study.sync(self._run.records(), self._timings.calibration_ms)
@@ -112,3 +134,7 @@ class SearchAgenda:
         ):
             if records[place].number not in wanted:
                 (run.folder / records[place].checkpoint).unlink(missing_ok=True)
+
+
+def _next_number(records: Sequence[Record]) -> int:
+    return records[-1].number + 1 if records else 0

@@ -21,7 +21,7 @@ OBJECTIVES = {
     "macs": "macs",
 }
 MAXIMISED = ("map", "map50")
-STRATEGIES = ("tpe", "random")
+STRATEGIES = ("halving", "tpe", "random")  # a new run takes the first, unless one is named
 _OTHER_SPELLINGS = {"map5095": "map", "map50:95": "map", "parameters": "params", "fps": "latency"}
 
 
@@ -43,10 +43,16 @@ class Experiment(Value):
     target: Annotated[str, BeforeValidator(target_name)] = "onnx-cpu"
     max_latency: PositiveFloat | None = None
     max_params: Count | None = None
-    strategy: Annotated[str, one_of("strategy", STRATEGIES)] = "tpe"
+    strategy: Annotated[str, one_of("strategy", STRATEGIES)] | None = None
     seed: Seed = 0
     trial_steps: PositiveInt | None = None
     gpus_per_trial: PositiveInt = 1
+    max_images: Annotated[Count, Field(ge=10)] = 10_000
+
+    @property
+    def measure(self) -> str:
+        """The accuracy by which models are picked."""
+        return "map50" if "map50" in self.objectives and "map" not in self.objectives else "map"
 
 
 class Request(Experiment):

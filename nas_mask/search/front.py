@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import compress
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,12 @@ class Entry(Value):
     device: str
     retimed: bool  # in a quiet pass, rather than beside other trials
     choices: dict[str, str]
+
+
+def as_table(found: Sequence[Entry]) -> tuple[list[str], list[list[Any]]]:
+    """A header and rows."""
+    columns = [name for name in Entry.model_fields if name != "choices"]
+    return columns, [[getattr(entry, name) for name in columns] for entry in found]
 
 
 def make_entry(record: Record, trial: Record, timings: Timings) -> Entry:
@@ -118,8 +125,7 @@ def pick_winners(
         )
     if trials:
         return [by_number[number] for number in dict.fromkeys(trials)]
-    objectives = run.experiment.objectives
-    measure = "map50" if "map50" in objectives and "map" not in objectives else "map"
+    measure = run.experiment.measure
     if max_latency is None:
         accuracies, latencies = costs(best, [measure, "latency"]).T
         return [best[knee(-accuracies, latencies)]]

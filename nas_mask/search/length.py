@@ -23,7 +23,7 @@ def trial_seconds(budget: float, slots: int) -> float:
 
 def choose_steps(run: Run, design: Design, seconds_per_step: float | None, seconds: float) -> int:
     full = design.recipe.steps_for(
-        len(run.dataset.split("fit")), ranks=run.experiment.gpus_per_trial
+        len(run.searched.split("fit")), ranks=run.experiment.gpus_per_trial
     )
     if seconds_per_step is None:
         return round(full * _UNMEASURED_SHARE)
@@ -37,6 +37,7 @@ def measure_step(run: Run, design: Design, launcher: Launcher, slot: Slot, data_
         recipe=design.recipe.to_json(),
         seed=0,
         steps=10**9,
+        dataset=run.searched_file,
         train_on="fit",
         score_on="selection",
     )

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nas_mask.base.progress import Progress, Watcher, log
 from nas_mask.data.cache import fill_cache
@@ -16,10 +16,11 @@ from nas_mask.jobs.resources import Slot, plan_slots, visible_gpus
 from nas_mask.jobs.tracking import Tracker, choose_mode
 from nas_mask.jobs.worker import Worker
 from nas_mask.search.agenda import SearchAgenda
-from nas_mask.search.front import Entry, entries, front, front_of
+from nas_mask.search.front import Entry, as_table, entries, front, front_of
+from nas_mask.search.halving import HalvingAgenda
 from nas_mask.search.length import choose_steps, measure_step, trial_seconds
 from nas_mask.search.retiming import calibrate, pass_seconds, retime_front
-from nas_mask.search.run import Run
+from nas_mask.search.run import TRIALS, Run
 from nas_mask.search.space import Space
 from nas_mask.search.status import status_of
 
@@ -72,13 +73,14 @@ class Participant:
         run, began = self.run, time.time()
         space = Space.parse(run.experiment.space)
         check_target(run.experiment.target)
-        fill_cache(self.dataset, space.values_of("size"))
+        fill_cache(replace(run.searched, root=self.dataset.root), space.values_of("size"))
         while not self.launcher.ready:  # its imports would disturb the calibration
             self.launcher.poll(0.1)
         timings = calibrate(run)
         self._settle_length(space, deadline - time.time())
+        kind = HalvingAgenda if run.experiment.strategy == "halving" else SearchAgenda
         with run.board.lock:
-            agenda = SearchAgenda(run, space, url, timings, prefixes)
+            agenda = kind(run, space, url, timings, prefixes)
         refreshed, closing, done_before = 0.0, 0.0, status_of(run).trials.complete
 
         def tick(running: dict[str, float]) -> None:
@@ -90,7 +92,8 @@ class Participant:
             counts, wanted = status_of(run).trials, run.budget.trials
             done = (now - began) / (deadline - began) if deadline > began else 1
             left = deadline - now
-            if wanted and (trained := counts.complete + sum(running.values())) > done_before:
+            under_way = sum(share for job, share in running.items() if job.startswith(TRIALS))
+            if wanted and (trained := counts.complete + under_way) > done_before:
                 done = max(done, trained / wanted)
                 left = min(left, (now - began) * (wanted - trained) / (trained - done_before))
             states = [f"{count} {state}" for state, count in counts.to_json().items() if count]
@@ -112,8 +115,7 @@ class Participant:
         tracker = Tracker(
             run.budget.wandb if best else None, run.board.root.name, "front", run.folder, {}
         )
-        columns = [name for name in Entry.model_fields if name != "choices"]
-        tracker.log_table("front", columns, [[getattr(e, name) for name in columns] for e in best])
+        tracker.log_table("front", *as_table(best))
         tracker.finish()
         return best
 
@@ -132,7 +134,7 @@ class Participant:
                 run.update(trial_steps=run.experiment.trial_steps or steps)
         where = "GPU" if self.slots[0].gpus else "CPU"
         log.info(
-            "Each trial is %d steps; %d run at a time on the %s.",
+            "A full trial is %d steps; %d run at a time on the %s.",
             run.experiment.trial_steps,
             len(self.slots),
             where,

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,21 +11,27 @@ from typing import Any, Literal
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
 from nas_mask.base.values import Value, digest
-from nas_mask.data.dataset import Dataset
+from nas_mask.base.yaml_files import read_yaml
+from nas_mask.data.dataset import DATASET_FILE, Dataset
 from nas_mask.deploy.timing import COMMAND_PREFIX
 from nas_mask.jobs.board import Board
-from nas_mask.jobs.records import DATASET_FILE, JOB_FILE, MODEL_FILE, Job, Result
+from nas_mask.jobs.records import JOB_FILE, MODEL_FILE, RUN_FILE, Job, Result
 from nas_mask.search.experiment import Experiment
 
-RUN_FILE, BUDGET_FILE = "run.json", "budget.json"
-TRIALS, FINALISTS = "trials", "finalists"
+FORMAT = 2
+_SHIPPED_WITH_FORMAT_1 = Path(__file__).with_name("format1.yaml")
+BUDGET_FILE, SAMPLE_FILE = "budget.json", "sample.npz"
+TRIALS, RUNGS, REPEATS, FINALISTS = "trials", "rungs", "repeats", "finalists"
+SEARCH_JOBS = (TRIALS, RUNGS, REPEATS)
 
 
 class Settings(Value):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     study: str
     experiment: Experiment  # with the space resolved
     fingerprint: str
+    # The shipped spaces and presets that the space drew on, as they were when the run began.
+    shipped: dict[str, dict[str, Any]]
 
 
 class Budget(Value):
@@ -73,7 +80,9 @@ class Run:
 
     def reload(self) -> None:
         stored = read_json(self.folder / RUN_FILE)
-        if isinstance(stored, dict) and stored.get("format") != 1:
+        if isinstance(stored, dict) and stored.get("format") == 1:
+            stored |= {"format": 2, "shipped": read_yaml(_SHIPPED_WITH_FORMAT_1)}
+        if isinstance(stored, dict) and stored.get("format") != FORMAT:
             raise UserError(f"{self.folder}: has format {stored.get('format')}; upgrade nas-mask")
         self.settings = Settings.parse(stored, self.folder / RUN_FILE)
         self.experiment = self.settings.experiment
@@ -87,6 +96,15 @@ class Run:
     def dataset(self) -> Dataset:
         """With the splits that the run was started with."""
         return Dataset.load(self.folder / DATASET_FILE)
+
+    @cached_property
+    def searched_file(self) -> str:
+        return SAMPLE_FILE if (self.folder / SAMPLE_FILE).exists() else DATASET_FILE
+
+    @cached_property
+    def searched(self) -> Dataset:
+        """What trials are trained and scored on: a sample, if the dataset is a large one."""
+        return Dataset.load(self.folder / self.searched_file)
 
     def dataset_here(self, data: Path | str | None = None) -> Dataset:
         """The same, after checking that the files on disk, or at `data`, are still those."""
@@ -119,6 +137,15 @@ class Run:
                 self._records[name] = record
             found.append(record)
         return sorted(found, key=lambda record: (record.number, record.name))
+
+    def histories(self) -> dict[int, list[Record]]:
+        """Each candidate's jobs: its rungs from the lowest up, then its full trial."""
+        found: dict[int, list[Record]] = defaultdict(list)
+        for record in sorted(self.records(RUNGS), key=lambda r: r.job.stop_at or 0):
+            found[record.number].append(record)
+        for record in self.records():
+            found[record.number].append(record)
+        return dict(sorted(found.items()))
 
     def timings(self, target: str) -> Timings | None:
         path = self._timings_path(target)

@@ -24,6 +24,8 @@ SHIPPED = next(
 _MAX_EXTENDS = 16
 _TRIES = 60
 
+Shipped = dict[str, dict[str, Any]]  # a space or a preset by name, as it is written
+
 
 class _SpaceFile(Value):
     extends: str | None = None
@@ -35,9 +37,14 @@ class _SpaceFile(Value):
     max_params: Count | None = None
 
 
-def load_space(given: str | dict[str, Any], beside: Path | None = None) -> Space:
-    """A shipped space, a file, or a mapping. `beside` is the file that names it, if one does."""
-    space, source = _resolve(given, beside, 0)
+def load_space(
+    given: str | dict[str, Any], beside: Path | None = None, shipped: Shipped | None = None
+) -> Space:
+    """A shipped space, a file, or a mapping. `beside` is the file that names it, if one does.
+
+    `shipped` stands in for the shipped spaces and presets that it holds, and gains those it lacks.
+    """
+    space, source = _resolve(given, beside, {} if shipped is None else shipped, 0)
     if not space.axes:
         raise UserError(f"{source}: has no axes to search")
     generator = random.Random(0)
@@ -47,18 +54,23 @@ def load_space(given: str | dict[str, Any], beside: Path | None = None) -> Space
     return space
 
 
-def _resolve(given: str | dict[str, Any], beside: Path | None, depth: int) -> tuple[Space, object]:
+def _resolve(
+    given: str | dict[str, Any], beside: Path | None, shipped: Shipped, depth: int
+) -> tuple[Space, object]:
     if isinstance(given, str):
         beside = _find(given, beside)
         given = read_yaml(beside)
+        if beside.parent == SHIPPED:
+            given = shipped.setdefault(beside.stem, given)
     source = beside or "space"
     if depth > _MAX_EXTENDS:
         raise UserError(f"{source}: extends itself, or more than {_MAX_EXTENDS} other spaces")
     file = _SpaceFile.parse(given, source)
     empty = Space(base={}, axes={}, when={}, start={})
-    parent = _resolve(file.extends, beside, depth + 1)[0] if file.extends else empty
+    parent = _resolve(file.extends, beside, shipped, depth + 1)[0] if file.extends else empty
+    preset = shipped.setdefault(file.preset, PRESETS[file.preset]) if file.preset else {}
     try:
-        return _extend(parent, file), source
+        return _extend(parent, preset, file), source
     except ValueError as error:
         raise UserError(f"{source}: {error}") from error
 
@@ -73,7 +85,7 @@ def _find(name: str, beside: Path | None) -> Path:
     return path
 
 
-def _extend(parent: Space, file: _SpaceFile) -> Space:
+def _extend(parent: Space, preset: Fields, file: _SpaceFile) -> Space:
     axes = dict(parent.axes)
     for written, options in (file.axes or {}).items():
         known = [*axes, *_FIELDS]
@@ -93,7 +105,7 @@ def _extend(parent: Space, file: _SpaceFile) -> Space:
     if file.start is not None:
         start = {name: _point(point, axes) for name, point in file.start.items()}
     return Space(
-        base=parent.base | _fields(PRESETS.get(file.preset or "", {})) | _fields(file.base or {}),
+        base=parent.base | _fields(preset) | _fields(file.base or {}),
         axes=axes,
         when=when,
         start=start,

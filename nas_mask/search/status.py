@@ -3,11 +3,13 @@
 from collections import Counter
 
 from nas_mask.base.values import Value
-from nas_mask.search.run import Run
+from nas_mask.search.run import Record, Run
 
 
 class TrialCounts(Value):
-    complete: int
+    complete: int  # trained to the full length
+    stopped: int  # trained to a rung, and not promoted
+    screened: int  # timed, and not thought worth training
     running: int
     paused: int  # begun, and waiting for a worker
     failed: int
@@ -34,14 +36,19 @@ class Status(Value):
     failures: list[Failure]
 
 
+def _standing(latest: Record, running: set[str]) -> str:
+    if latest.result is None:
+        return "running" if latest.name in running else "paused"
+    if latest.state == "complete" and latest.job.stop_at is not None:
+        return "stopped" if latest.job.stop_at else "screened"
+    return latest.state
+
+
 def status_of(run: Run) -> Status:
-    records = run.records()
+    records = [history[-1] for history in run.histories().values()]
     held = list(filter(run.board.is_held, run.board.leases()))
     running = {lease.job for lease in held}
-    states = Counter(
-        record.state if record.result else "running" if record.name in running else "paused"
-        for record in records
-    )
+    states = Counter(_standing(record, running) for record in records)
     return Status(
         trials=TrialCounts(**{state: states[state] for state in TrialCounts.model_fields}),
         wanted=run.budget.trials,

@@ -19,21 +19,23 @@ from nas_mask.search.storage import mend_journal, open_storage, storage_errors
 
 _STARTUP_TRIALS = 10
 _RANDOM_TRIES = 2000
+_CHANGES = (2, 5)  # the fewest and most axes drawn again when a parent is varied
 
 JobMaker = Callable[[Design, Choices], Job]
 
 
 class Study:
-    """Use it under the run's lock."""
+    """Use it under the run's lock. One that is not `stored` lives in this process alone."""
 
-    def __init__(self, run: Run, space: Space, url: str | None) -> None:
+    def __init__(self, run: Run, space: Space, url: str | None, stored: bool = True) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         self._run, self._space, self._url = run, space, url
+        self._has_journal = stored and not url
         objectives = run.experiment.objectives
         with storage_errors(url, run.folder):
             self._study = optuna.create_study(
-                storage=open_storage(url, run.folder),
+                storage=open_storage(url, run.folder) if stored else None,
                 study_name=run.settings.study,
                 directions=["maximize" if name in MAXIMISED else "minimize" for name in objectives],
                 sampler=self._sampler(0),
@@ -52,18 +54,19 @@ class Study:
     def sync(self, records: Sequence[Record], calibration_ms: float) -> None:
         """Tells Optuna every result that it lacks, whichever worker died before telling it."""
         with storage_errors(self._url, self._run.folder):
-            if not self._url:
+            if self._has_journal:
                 mend_journal(self._run.folder)
             untold = {record.number: record for record in records}
             for trial in self._study.get_trials(deepcopy=False):
                 record = untold.get(trial.user_attrs.get("trial", -1))
-                if record and trial.params == record.job.choices:
+                dropped = trial.state == TrialState.FAIL and "cause" not in trial.user_attrs
+                if record and trial.params == record.job.choices and not dropped:
                     del untold[record.number]
                     if trial.state == TrialState.RUNNING and record.result:
                         self._tell(
                             optuna.Trial(self._study, trial._trial_id), record, calibration_ms
                         )
-                elif trial.state == TrialState.RUNNING:  # asked for, but never posted
+                elif trial.state == TrialState.RUNNING:  # asked for, but never trained
                     self._study.tell(trial.number, state=TrialState.FAIL)
             for record in untold.values():  # the storage is new, or lost its tail
                 if record.result:
@@ -71,8 +74,13 @@ class Study:
                         self._adopt(record.job.choices, record.number), record, calibration_ms
                     )
 
-    def propose(self, number: int, seen: set[str], make_job: JobMaker) -> Job | None:
-        """A candidate that is valid and new, or None if the space has no more."""
+    def propose(
+        self, number: int, seen: set[str], make_job: JobMaker, parents: Sequence[Choices] = ()
+    ) -> Job | None:
+        """A candidate that is valid and new, or None if the space has no more.
+
+        Starting points come first. Then it varies one of `parents`, or else asks the sampler.
+        """
 
         def new_job(choices: Choices) -> Job | None:
             try:
@@ -83,9 +91,17 @@ class Study:
 
         # The seed follows the trial's number, so that no two workers or restarts repeat each other.
         generator = random.Random(f"{self._run.experiment.seed}/{number}")
+
+        def near(choices: Choices, changes: int) -> Job | None:
+            tries = range(_RANDOM_TRIES)
+            nearby = (self._vary(choices, generator, changes + n // 10) for n in tries)
+            return next(filter(None, map(new_job, nearby)), None)
+
         with storage_errors(self._url, self._run.folder):
             starts = self._space.starting_points() if number < len(self._space.start) else []
             job = next(filter(None, map(new_job, starts)), None)
+            if job is None and parents:
+                return near(generator.choice(parents), generator.randint(*_CHANGES))
             if job is None:
                 self._study.sampler = self._sampler(generator.getrandbits(32))
                 trial = self._study.ask()
@@ -95,8 +111,7 @@ class Study:
                     return job
                 self._study.tell(trial, state=TrialState.FAIL)
                 # A repeat marks a promising spot, so try its neighbours before the whole space.
-                nearby = (self._vary(choices, generator, 1 + n // 10) for n in range(_RANDOM_TRIES))
-                job = next(filter(None, map(new_job, nearby)), None)
+                job = near(choices, 1)
             if job:
                 self._adopt(job.choices, number)
             return job

@@ -62,9 +62,10 @@ class DetectorTraining(LightningModule):
         elif device.type == "cuda" and task.placement.graphs:
             self._take_step = GraphedStep(self._learner.step)
         self._quiet = QuietSlot(device) if device.type == "cuda" else None
-        if (path := task.folder / STATE_FILE).exists():
+        saved = [p for p in (task.folder / STATE_FILE, task.earlier_state) if p and p.exists()]
+        if saved:
             try:
-                state = load_tensors(path, "learner")
+                state = load_tensors(saved[0], "learner")
             except UserError as error:
                 raise UserError(f"{error}; delete it to start this training again") from error
             self._learner.load_state_dict(state["learner"])
@@ -73,6 +74,10 @@ class DetectorTraining(LightningModule):
     @property
     def trained(self) -> Model:
         return Model(self._learner.averaged, self._task.model.signature, {})
+
+    @property
+    def _is_finished(self) -> bool:
+        return self.position.progress >= 1 or self.position.step == self._task.stop_at
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
         return self._learner.optimizers.optimizers
@@ -88,7 +93,7 @@ class DetectorTraining(LightningModule):
         self._losses = torch.zeros(2)
 
     def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
-        return -1 if self.position.progress >= 1 else None
+        return -1 if self._is_finished else None
 
     def training_step(self, tick: int) -> None:
         position, task = self.position, self._task
@@ -111,15 +116,16 @@ class DetectorTraining(LightningModule):
             self.position.midway_map = score_images(
                 self._task.dataset, self._task.scored, self._detect()
             ).map
-        due = stop or progress >= 1 or now > self._reported + _REPORT_SECONDS
+        due = stop or self._is_finished or now > self._reported + _REPORT_SECONDS
         if due or self.position.step % (4 * PLAN_STEPS) == 0:
             self._check_and_log(report=bool(due))
-            if stop or now > self._saved + self._save_seconds:
+            at_rung = self.position.step == self._task.stop_at
+            if stop or at_rung or now > self._saved + self._save_seconds:
                 self._save()
         self.trainer.should_stop = bool(stop)
 
     def on_train_end(self) -> None:
-        if self.position.progress >= 1:
+        if self._is_finished:
             self.scoring_began = time.time()
             self.found = self._detect()
             self._write_log()

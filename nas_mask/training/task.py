@@ -48,4 +48,6 @@ class Task:
     placement: Placement = Placement()
     started: float = field(default_factory=time.time)
     score_midway: bool = False
+    stop_at: int | None = None  # a step at which to save and score, with the schedule unfinished
+    earlier_state: Path | None = None  # to go on from, until the folder has its own
     report: Callable[[dict[str, float]], None] = lambda metrics: None

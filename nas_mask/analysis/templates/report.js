@@ -116,5 +116,10 @@ if (byId("importances")) {
   plot("importances", [{ type: "bar", x: shares.map(([axis]) => asText(axis)), y: shares.map(([, share]) => share), marker: { color: BLUE } }],
     { type: "category", automargin: true }, titled("importance for mAP50-95"));
 }
+if (data.firstRung) {
+  const [trials, early, final] = [0, 1, 2].map((place) => data.firstRung.scores.map((row) => row[place]));
+  plot("first-rung", [{ x: early, y: final, text: trials.map(String), mode: "markers", marker: { color: BLUE, size: 8 } }],
+    titled(`mAP50-95 after ${data.firstRung.steps} steps`), titled("mAP50-95 at the end"));
+}
 byId("show-all").onchange = drawTable;
 choose(data.knee);

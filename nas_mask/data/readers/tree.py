@@ -9,14 +9,13 @@ from pathlib import Path
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_text
-from nas_mask.data.dataset import Problem
+from nas_mask.data.dataset import DATASET_FILE, Problem
 from nas_mask.data.images import IMAGE_SUFFIXES
 from nas_mask.data.readers.listing import split_named
 
 MAX_FILES = 5_000_000
 MAX_DEPTH = 32
 _USUAL_FOLDERS = {"images", "jpegimages", "labels", "annotations"}
-_RUN_MARKER = "dataset.npz"
 
 
 def stamp(path: str) -> int:
@@ -102,7 +101,7 @@ class Tree:
         except OSError as error:
             self.report(folder, "unreadable folder", f"skipped: {error.strerror}")
             return
-        if ancestors and any(entry.name == _RUN_MARKER for entry in entries):
+        if ancestors and any(entry.name == DATASET_FILE for entry in entries):
             del self.witnesses[folder]  # a run that lies in the dataset is no part of it
             return
         for entry in entries:

@@ -1,0 +1,70 @@
+"""Predicts a candidate's accuracy from every score so far, by a Gaussian process.
+
+One short, noisy score says little alone. Pooled with those of models of like cost and like choices
+it says much more, and a candidate that has only been timed gets a forecast too.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from nas_mask.search.candidates import Candidate
+
+# In units of a rung's variance; fitted by likelihood to the benchmark's selection scores.
+_BY_COST, _BY_CHOICES, _OWN, _NOISE, _OFFSET = 3.0, 0.5, 0.04, 0.14, 1.0
+_COST_SCALE = 2.5  # in natural logs
+_LIKENESS_PER_DOUBLING = 0.8  # of the steps, between one model's scores
+_FEWEST_SCORES, _MOST_SCORES = 3, 400
+_LEAST_SPREAD = 1e-3
+
+
+def forecast(
+    known: Sequence[Candidate], asked: Sequence[Candidate]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Means and standard deviations, at the highest rung that has a few scores.
+
+    A candidate that was scored there has that score as its mean, since the front will use it.
+    """
+    seen = [(own, rung, score) for own in known for rung, score in own.scores.items()]
+    counts = Counter(rung for _, rung, _ in seen[-_MOST_SCORES:])
+    seen = [row for row in seen[-_MOST_SCORES:] if counts[row[1]] >= _FEWEST_SCORES]
+    if not seen:
+        return np.ones(len(asked)), np.ones(len(asked))
+    models = [own for own, _, _ in seen]
+    rungs, scores = np.array([row[1:] for row in seen]).T
+    standard = np.empty_like(scores)
+    for rung in np.unique(rungs):  # ends on the highest
+        own = rungs == rung
+        centre, spread = scores[own].mean(), max(_LEAST_SPREAD, scores[own].std())
+        standard[own] = (scores[own] - centre) / spread
+    top = np.full(len(asked), rungs.max())
+    among = _covariance(models, rungs, models, rungs) + _NOISE * np.eye(len(seen))
+    between = _covariance(asked, top, models, rungs)
+    weights = between @ np.linalg.inv(among)
+    variance = _BY_COST + _BY_CHOICES + _OWN + _OFFSET - (weights * between).sum(axis=1)
+    guesses = zip(asked, centre + spread * weights @ standard, strict=True)
+    means = np.array([own.scores.get(int(rungs.max()), guess) for own, guess in guesses])
+    return means, spread * np.sqrt(variance.clip(1e-6))
+
+
+def _covariance(
+    first: Sequence[Candidate],
+    first_rungs: np.ndarray,
+    second: Sequence[Candidate],
+    second_rungs: np.ndarray,
+) -> np.ndarray:
+    both, split = [*first, *second], len(first)
+    costs = np.log([[own.costs["latency"], own.costs["macs"]] for own in both]) / _COST_SCALE
+    distances = ((costs[:split, None] - costs[split:]) ** 2).mean(axis=2)
+    options = sorted({option for own in both for option in own.choices.items()})
+    chosen = np.array([[own.choices.get(axis) == label for axis, label in options] for own in both])
+    chosen = chosen / np.sqrt(chosen.sum(axis=1, keepdims=True))
+    numbers = np.array([own.number for own in both])
+    likeness = (
+        _BY_COST * np.exp(-distances / 2)
+        + _BY_CHOICES * chosen[:split] @ chosen[split:].T
+        + _OWN * (numbers[:split, None] == numbers[split:])
+    )
+    doublings = np.abs(np.log2(first_rungs[:, None] / second_rungs))
+    return likeness * _LIKENESS_PER_DOUBLING**doublings + _OFFSET * (doublings == 0)

@@ -1,0 +1,80 @@
+"""Which candidate goes up a rung next. Decided from numbers alone."""
+
+import math
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nas_mask.search.candidates import Candidate
+from nas_mask.search.forecast import forecast
+
+# One in so many goes on from being timed, and from the trained rung.
+SCREENED_ONE_IN, PROMOTED_ONE_IN = 6, 2
+_MOST_WAITING = 200
+_POINTS = 256
+_SPACING = np.array([0.618034, 0.754878, 0.569840])  # irrational, so that points spread evenly
+
+
+class Goal(NamedTuple):
+    limits: dict[str, float | None]  # for each cost that is an objective
+
+    @classmethod
+    def of(
+        cls, objectives: Sequence[str], max_latency: float | None, max_params: int | None
+    ) -> "Goal":
+        limits = {"latency": max_latency, "params": max_params, "macs": None}
+        return cls({name: limit for name, limit in limits.items() if name in objectives})
+
+
+def next_to_promote(
+    candidates: Sequence[Candidate],
+    rungs: Sequence[int],
+    goal: Goal,
+    exempt: Collection[int] = (),
+    last_ones: bool = False,
+) -> Candidate | None:
+    """From the highest rung that has earned a promotion; of the `last_ones`, from the lowest.
+
+    The `exempt` numbers go up by themselves, and count for no rung.
+    """
+    for rung in sorted(rungs[:-1], reverse=not last_ones):
+        passed = [c for c in candidates if c.reached >= rung and c.number not in exempt]
+        waiting = [own for own in passed if own.is_waiting and own.reached == rung]
+        earned = len(passed) // (PROMOTED_ONE_IN if rung else SCREENED_ONE_IN)
+        if waiting and (last_ones or len(passed) - len(waiting) < earned):
+            waiting = waiting[-_MOST_WAITING:]
+            ahead = [own for own in candidates if own.sent_to > rung and not own.failed]
+            return waiting[int(np.argmax(promise(candidates, waiting, ahead, goal)))]
+    return None
+
+
+def promise(
+    candidates: Sequence[Candidate],
+    waiting: Sequence[Candidate],
+    ahead: Sequence[Candidate],
+    goal: Goal,
+) -> np.ndarray:
+    """The hypervolume that each waiting candidate is expected to add to those ahead of it.
+
+    That favours the non-dominated, and among them those that fill a gap.
+    """
+    everyone, split = [*waiting, *ahead], len(waiting)
+    means, deviations = forecast(candidates, everyone)
+    costs = np.log([[own.costs[name] for name in goal.limits] for own in everyone])
+    dearest = [
+        math.log(limit) if limit else column.max() + math.log(2)
+        for limit, column in zip(goal.limits.values(), costs.T, strict=True)
+    ]
+    shares = np.arange(1, _POINTS + 1)[:, None] * _SPACING[: len(dearest)] % 1
+    budgets = costs.min(axis=0) + shares * (dearest - costs.min(axis=0))
+    fits = (costs[:, None] <= budgets).all(axis=2)
+    best = (fits[split:] * means[split:, None]).max(axis=0, initial=0)
+    gains = _expected_excess(means[:split, None] - best, deviations[:split, None])
+    return (gains * fits[:split]).mean(axis=1)
+
+
+def _expected_excess(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """The mean of max(0, x), for a logistic x: close to a normal's, and in closed form."""
+    scale = deviation * math.sqrt(3) / math.pi
+    return scale * np.logaddexp(0, mean / scale)

@@ -1,0 +1,106 @@
+"""Halving's decisions, from hand-fed numbers."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+from nas_mask.search import promotion
+from nas_mask.search.candidates import Candidate, rung_steps
+from nas_mask.search.forecast import forecast
+from nas_mask.search.promotion import Goal, next_to_promote
+
+RUNGS, GOAL = (0, 128, 1000), Goal({"latency": 8})
+
+
+def model(number, latency, *scores, sent_to=None, params=1000, failed=False, **choices):
+    reached = RUNGS[len(scores)]
+    return Candidate(
+        number=number,
+        choices=choices or {"name": str(number)},
+        costs={"latency": latency, "macs": 1e8 * latency, "params": params},
+        scores=dict(zip(RUNGS[1:], scores, strict=False)),
+        reached=reached,
+        sent_to=sent_to or reached,
+        failed=failed,
+    )
+
+
+FRONT = [model(0, 1, 0.10, 0.20), model(1, 2, 0.15, 0.30), model(2, 6, 0.20, 0.40)]
+
+
+def chosen(*others, goal=GOAL, last_ones=False):
+    found = next_to_promote([*FRONT, *others], RUNGS, goal, {0, 1, 2}, last_ones)
+    return found and found.number
+
+
+@pytest.fixture(autouse=True)
+def _one_in_three(monkeypatch):
+    monkeypatch.setattr(promotion, "SCREENED_ONE_IN", 3)
+    monkeypatch.setattr(promotion, "PROMOTED_ONE_IN", 3)
+
+
+@pytest.mark.parametrize("steps", [1, 2, 127, 128, 129, 300, 1000, 4000, 10**6])
+def test_rungs_rise_from_nothing_to_the_full_length(steps):
+    first, *between, last = rung_steps(steps)
+    assert (first, last) == (0, steps) and bool(between) == (steps >= 128)
+    assert between == sorted(set(between)) and all(64 <= rung <= steps / 2 for rung in between)
+
+
+def test_a_rung_promotes_only_its_share():
+    two = [model(3, 2, 0.25), model(4, 2, 0.05)]
+    assert next_to_promote(two, RUNGS[1:], GOAL) is None
+    assert next_to_promote([*two, model(5, 2, 0.1)], RUNGS[1:], GOAL).number == 3
+    sent = [two[0]._replace(sent_to=1000), two[1], model(5, 2, 0.1)]
+    assert next_to_promote(sent, RUNGS[1:], GOAL) is None
+    assert next_to_promote(sent, RUNGS[1:], GOAL, last_ones=True).number == 5
+
+
+def test_one_that_no_model_beats_goes_before_a_more_accurate_dominated_one():
+    assert chosen(model(3, 7, 0.19), model(4, 0.5, 0.08), model(5, 2.2, 0.14)) == 4
+
+
+def test_of_two_that_are_not_dominated_the_one_in_a_gap_goes_first():
+    assert chosen(model(3, 5.8, 0.19), model(4, 3, 0.19), model(5, 7, 0.05)) == 4
+
+
+def test_a_gap_is_taken_by_a_model_under_way_and_freed_if_that_fails():
+    waiting = [model(3, 0.6, 0.05), model(4, 3, 0.19), *(model(n, 7, 0.1) for n in (5, 6, 7))]
+    assert chosen(*waiting, model(8, 0.5, 0.1, sent_to=1000)) == 4
+    assert chosen(*waiting, model(8, 0.5, 0.1, sent_to=1000, failed=True)) == 3
+
+
+def test_every_cost_that_is_an_objective_counts():
+    waiting = [model(3, 2.5, 0.14, params=100), model(4, 2.5, 0.18), model(5, 7, 0.1)]
+    assert chosen(*waiting) == 4
+    assert chosen(*waiting, goal=Goal({"latency": 8, "params": None})) == 3
+    assert chosen(*waiting, goal=Goal({})) == 4
+
+
+def test_untrained_candidates_are_screened_by_cost_and_by_what_their_choices_did():
+    tried = [model(10 + n, 2, 0.05 + 0.2 * (n % 2), act=str(n % 2)) for n in range(6)]
+    tried[:2] = [own._replace(sent_to=1000) for own in tried[:2]]
+    slow = [model(20 + n, 7.9, act="0") for n in range(13)]
+    assert chosen(*tried, *slow, model(3, 1.5, act="0"), model(4, 1.5, act="1")) == 4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_forecast_beats_a_candidates_own_noisy_score(seed):
+    generator, known, truths = random.Random(seed), [], []
+    for number in range(80):
+        latency, act = math.exp(generator.uniform(-1, 2)), generator.choice("ab")
+        truths.append(0.3 + 0.04 * math.log(latency) + 0.04 * (act == "b"))
+        scores = [truths[-1] / 2 + generator.gauss(0, 0.02), truths[-1] + generator.gauss(0, 0.01)]
+        known.append(model(number, latency, *scores[: 1 + (number < 12)], act=act))
+    means, deviations = forecast(known, known[12:])
+    errors = means - truths[12:]
+    own = np.array([2 * candidate.scores[128] for candidate in known[12:]]) - truths[12:]
+    assert np.abs(errors).mean() < 0.5 * np.abs(own).mean()
+    assert (np.abs(errors) < 3 * deviations).mean() > 0.9
+
+
+def test_scores_that_say_nothing_still_give_a_decision():
+    for scores in ([], [0.0]):
+        blank = [model(n, 1 + n, *scores) for n in range(3)]
+        assert next_to_promote(blank, RUNGS, GOAL).number == 0
