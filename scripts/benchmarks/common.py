@@ -2,17 +2,23 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import cv2
+import numpy as np
 
 from nas_mask.base.machine import CACHE_VARIABLE, processor_name, usable_cores
 from nas_mask.data.source import DataSource
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("NAS_MASK_DATASETS", ROOT.parent / "shared" / "data"))
+CURVES = Path(__file__).with_name("curves.jsonl")
 PEER_VERSION = "8.4.190"
 
 
@@ -39,6 +45,13 @@ def ours(*arguments, cache=None, environment=None):
     if ended.returncode:
         raise RuntimeError(ended.stderr)
     return json.loads(ended.stdout), seconds
+
+
+def search_masks(folder, strategy, time, *more):
+    """The search on which strategies are compared."""
+    terms = ["--trial-steps", 1000, "--objectives", "map,latency", "--max-latency", 7]
+    own = ["--out", folder, "--strategy", strategy, "--time", time, "--device", "cpu"]
+    return ours("search", DATA / "masks-voc", *terms, *own, *more)
 
 
 def peer(*arguments):
@@ -77,3 +90,26 @@ def yolo_rows(dataset, image):
     corners = boxes.reshape(-1, 2, 2) / dataset.sizes[image]
     rows = zip(labels, corners.mean(1), corners[:, 1] - corners[:, 0], strict=True)
     return "".join(f"{label} {x} {y} {w} {h}\n" for label, (x, y), (w, h) in rows)
+
+
+def enlarge(folder, count, val_images):
+    """Copies of masks-voc's images under random lighting, so that none is another's duplicate."""
+    masks = DATA / "masks-voc"
+    originals = sorted((masks / "JPEGImages").iterdir())
+    decoded = [cv2.imread(str(path)) for path in originals]
+    for name in ("JPEGImages", "Annotations", "ImageSets/Main"):
+        (folder / name).mkdir(parents=True)
+
+    def write(number):
+        image, stem = decoded[number % len(decoded)], originals[number % len(decoded)].stem
+        light = np.random.default_rng(number).integers(100, 256, (4, 4, 3), np.uint8)
+        lit = cv2.multiply(image, cv2.resize(light, image.shape[1::-1]), scale=1 / 255)
+        cv2.imwrite(f"{folder}/JPEGImages/{number}.jpg", lit, [cv2.IMWRITE_JPEG_QUALITY, 90])
+        shutil.copyfile(f"{masks}/Annotations/{stem}.xml", f"{folder}/Annotations/{number}.xml")
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(write, range(count)))
+    for split, numbers in (("val", range(val_images)), ("train", range(val_images, count))):
+        (folder / f"ImageSets/Main/{split}.txt").write_text("\n".join(map(str, numbers)))
+    os.sync()
+    time.sleep(2)  # files changed within the last two seconds are never remembered

@@ -1,7 +1,7 @@
 """32 worker processes finish 2,000 trials that take no time, so only coordination is left.
 
 The board, the worker's loop and the study are the real ones; only the training is replaced.
-Usage: coordination.py [TRIALS]
+Usage: coordination.py [TRIALS] [STRATEGY]
 """
 
 import math
@@ -20,10 +20,12 @@ from nas_mask.jobs.resources import Slot
 from nas_mask.jobs.worker import Worker
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.search.agenda import SearchAgenda
+from nas_mask.search.halving import HalvingAgenda
 from nas_mask.search.run import Run, Timings
 from nas_mask.search.space import Space
 
 WORKERS, TRIALS, LAST = 32, int(sys.argv[1]) if sys.argv[1:] else 2000, 100
+STRATEGY = sys.argv[2] if sys.argv[2:] else "tpe"
 TIMINGS = Timings(target="onnx-cpu", device="none", calibration_ms=1)
 
 
@@ -31,18 +33,21 @@ class InstantLauncher:
     ready = True
 
     def start(self, root, folder, slot):
-        design = Job.load(folder).architecture
+        job = Job.load(folder)
+        design, steps = job.architecture, job.steps if job.stop_at is None else job.stop_at
         width = sum(design["widths"]) + sum(design["neck_widths"])
         latency = (design["size"] * width / 80000) ** 2 * random.uniform(1, 1.5)
         score = 0.3 + 0.03 * math.log(latency) + random.gauss(0, 0.02)
         scores = dict.fromkeys(["map", "map50", "precision", "recall", "f1", "threshold"], score)
+        accuracy = Accuracy(**scores, images=1, max_detections=300, per_class={})
         Result(
             state="complete",
             finished=time.time(),
             params=width**2 + random.randrange(10000),
             macs=1,
+            steps=steps,
             timing={"device": "none", "latency_ms": latency, "calibration_ms": 1},
-            accuracy=Accuracy(**scores, images=1, max_detections=300, per_class={}),
+            accuracy=accuracy if steps else None,
         ).save(folder)
         return Process(0, exit=0)
 
@@ -56,13 +61,14 @@ class InstantLauncher:
 def work(folder):
     run = Run(folder)
     with run.board.lock:
-        agenda = SearchAgenda(run, Space.parse(run.experiment.space), None, TIMINGS, ("",))
+        kind = HalvingAgenda if STRATEGY == "halving" else SearchAgenda
+        agenda = kind(run, Space.parse(run.experiment.space), None, TIMINGS, ("",))
     Worker(run.board, InstantLauncher(), [Slot(1)]).work(agenda, lambda: math.inf, lambda _: None)
 
 
 say_hardware()
 with tempfile.TemporaryDirectory() as folder:
-    api.search("demo", folder, trials=TRIALS, trial_steps=1, init_only=True)
+    api.search("demo", folder, trials=TRIALS, trial_steps=1000, strategy=STRATEGY, init_only=True)
     workers = [
         multiprocessing.get_context("fork").Process(target=work, args=[folder])
         for _ in range(WORKERS)
@@ -75,6 +81,7 @@ with tempfile.TemporaryDirectory() as folder:
     ends = sorted(record.result.finished for record in records)
     say(
         trials=len(records),
+        candidates=len(Run(folder).histories()),
         distinct=len({record.job.key for record in records}),
         workers_lost=sum(worker.exitcode != 0 for worker in workers),
         seconds=ends[-1] - ends[0],

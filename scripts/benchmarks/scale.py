@@ -5,42 +5,13 @@ Usage: scale.py [IMAGES ...]
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import cv2
-import numpy as np
-from common import DATA, ours, say, say_hardware
-
-MASKS = DATA / "masks-voc"
-VAL_IMAGES = 141
-
-
-def enlarge(folder, count):
-    """Copies of masks-voc's images under random lighting, so that none is another's duplicate."""
-    originals = sorted((MASKS / "JPEGImages").iterdir())
-    decoded = [cv2.imread(str(path)) for path in originals]
-    for name in ("JPEGImages", "Annotations", "ImageSets/Main"):
-        (folder / name).mkdir(parents=True)
-
-    def write(number):
-        image, stem = decoded[number % len(decoded)], originals[number % len(decoded)].stem
-        light = np.random.default_rng(number).integers(100, 256, (4, 4, 3), np.uint8)
-        lit = cv2.multiply(image, cv2.resize(light, image.shape[1::-1]), scale=1 / 255)
-        cv2.imwrite(f"{folder}/JPEGImages/{number}.jpg", lit, [cv2.IMWRITE_JPEG_QUALITY, 90])
-        shutil.copyfile(f"{MASKS}/Annotations/{stem}.xml", f"{folder}/Annotations/{number}.xml")
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(write, range(count)))
-    for split, numbers in (("val", range(VAL_IMAGES)), ("train", range(VAL_IMAGES, count))):
-        (folder / f"ImageSets/Main/{split}.txt").write_text("\n".join(map(str, numbers)))
-    os.sync()
-    time.sleep(2)  # files changed within the last two seconds are never remembered
+from common import enlarge, ours, say, say_hardware
 
 
 def train(data, scratch, steps):
@@ -59,7 +30,7 @@ say_hardware()
 for count in map(int, sys.argv[1:] or (700, 7000, 50000)):
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
-        enlarge(data := scratch / "data", count)
+        enlarge(data := scratch / "data", count, val_images=141)
         cold, warm = (ours("data", data, cache=scratch / "cache")[1] for _ in range(2))
         first_wall = train(data, scratch, 1)[1]
         result, _, peak = train(data, scratch, 300)

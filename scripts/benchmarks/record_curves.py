@@ -1,0 +1,48 @@
+"""Writes curves.jsonl: the learning curves of every model in an hour's `tpe` search.
+
+Usage: record_curves.py RUN    The search is run first, unless that folder exists.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import torch
+from common import CURVES, search_masks
+from curves import describe, for_each_trial, open_run, score
+
+from nas_mask.models.checkpoint import Model
+
+
+def with_curve(folder, record):
+    run, row, result = open_run(folder), describe(folder, record), record.result
+    if result.accuracy:
+        model, row["curve"] = Model.load(run.folder / record.checkpoint), {}
+        for path in (run.folder / record.name).glob("step-*.pt"):
+            state, began = torch.load(path), time.perf_counter()
+            model.network.load_state_dict(state["learner"]["averaged"])
+            accuracy = score(model, run.dataset, "selection")
+            row["curve"][state["position"]["step"]] = {
+                "map": accuracy.map,
+                "training": state["position"]["seconds"],
+                "scoring": time.perf_counter() - began,
+            }
+        row["curve"][result.steps] = {
+            "map": result.accuracy.map,
+            "training": result.seconds,
+            "scoring": result.scoring_seconds,
+        }
+    return row
+
+
+folder = Path(sys.argv[1])
+if not folder.exists():
+    search_masks(folder, "tpe", "60m", "--plugin", Path(__file__).with_name("keep_snapshots.py"))
+run = open_run(folder)
+rows = json.loads(
+    json.dumps(for_each_trial(with_curve, folder)), parse_float=lambda text: round(float(text), 4)
+)
+settings = run.experiment.model_dump(mode="json", exclude={"data", "strategy", "seed"})
+head = {"settings": settings, "calibration_ms": run.timings("onnx-cpu").calibration_ms}
+CURVES.write_text("".join(json.dumps(line) + "\n" for line in [head, *rows]))

@@ -1,0 +1,62 @@
+"""A search's winners at two speed limits, finalized for 10 minutes each, beside YOLO26n.
+
+They are picked by their selection scores and end-to-end times; val is scored only afterwards.
+Usage: winners.py RUN
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from common import ours, peer, say, say_hardware
+
+from nas_mask.data.letterbox import letterbox
+from nas_mask.deploy.benchmark import sample_images
+from nas_mask.deploy.detector import Detector
+from nas_mask.deploy.runtimes import OnnxRuntime
+from nas_mask.deploy.targets import load_on, time_calls
+from nas_mask.models.checkpoint import Model
+from nas_mask.search.front import front
+from nas_mask.search.run import Run
+
+SPEEDUPS = (5, 1)
+
+
+def end_to_end_ms(detectors, images, seconds):
+    calls = [lambda own=own: [own(image) for image in images] for own in detectors]
+    return np.array(time_calls("onnx-cpu", calls, seconds)) / len(images)
+
+
+def yolo26n(scratch):
+    """Untrained, so that nothing passes the threshold and it has no NMS to pay for."""
+    runtime = OnnxRuntime(Path(peer("export", "yolo26n.yaml", scratch, 3)["path"]))
+    return lambda image: np.flatnonzero(runtime(letterbox(image, 320))[0][0, 4:].max(0) > 0.25)
+
+
+say_hardware()
+run = Run(sys.argv[1])
+best, images = front(run), sample_images(run.dataset, "val")
+with tempfile.TemporaryDirectory() as scratch:
+    rival = yolo26n(scratch)
+    models = [Model.load(run.folder / entry.checkpoint) for entry in best]
+    detectors = [Detector(load_on("onnx-cpu", own.network), own.signature) for own in models]
+    *times, rivals = end_to_end_ms([*detectors, rival], images, 0.5)
+    speedups = {entry.trial: rivals / own for entry, own in zip(best, times, strict=True)}
+    say(speedups={trial: round(speedup, 2) for trial, speedup in speedups.items()})
+    winners = [
+        max((e for e in best if speedups[e.trial] >= least), key=lambda e: e.map).trial
+        for least in SPEEDUPS
+    ]
+    named = [word for trial in winners for word in ("--trial", trial)]
+    ours("finalize", run.folder, *named, "--time", "10m", "--device", "cpu")
+    exports = [
+        ours("export", run.folder, "--trial", trial, "--out", f"{scratch}/{trial}")[0]["onnx"]
+        for trial in winners
+    ]
+    shipped = [Detector.load(own["path"], threads=1) for own in exports]
+    *times, rivals = end_to_end_ms([*shipped, rival], images, 3)
+    for trial, export, detector, own in zip(winners, exports, shipped, times, strict=True):
+        figures = {key: export[key] for key in ("split", "map50", "map", "steps")}
+        say(trial=trial, size=detector.signature.size, **figures, ms=own, speedup=rivals / own)
+    say(yolo26n_ms=rivals)
