@@ -25,7 +25,7 @@ axes:
 when:
   attention_sites: {attention: [se, eca, coordinate]}
 start:
-  nano: {}
-  pico: {size: 352, stem: thinnest, widths: [32, 48, 64], heads: 3, merge: k1 c}
-  micro: {size: 448, widths: [32, 64, 64], backbone_activation: silu, activation: silu}
-  femto: {size: 256, stem: thinnest, block: residual_light, widths: [32, 48, 64], heads: 3, merge: k1 c}
+  nano: {size: 448, stem: thinnest, widths: [32, 48, 64], heads: 3, merge: k1 c, upsample: bilinear, head_conv: none}
+  pico: {size: 352, stem: thinnest, widths: [32, 48, 64], heads: 3, merge: k1 c, head_conv: none}
+  micro: {size: 448, widths: [32, 48, 64], neck_widths: [48, 48, 32, 32], upsample: bilinear, activation: silu}
+  slim: {size: 352, block: shuffle, widths: [32, 48, 64], attention: eca, neck: pan, merge: k1 c, upsample: bilinear, activation: silu}

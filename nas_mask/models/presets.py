@@ -54,11 +54,13 @@ _YOLOV4: dict[str, Any] = {
 REFERENCES = ("smd-yolo", "db-yolo")
 PRESETS: dict[str, dict[str, Any]] = {
     "nano": {
-        "widths": [48, 64, 64],
+        "size": 448,
+        "stem": ["k3/2 16", "k3/2 16"],
+        "widths": [32, 48, 64],
         "after_spp": "k1 48",
-        "heads": 4,
-        "neck_widths": [32, 32, 32, 16],
-        "head_conv": "standard",
+        "neck_widths": 32,
+        "merge": "k1 c",
+        "upsample": "bilinear",
     },
     "yolov4-tiny": _YOLOV4_TINY,
     "yolov4": _YOLOV4,

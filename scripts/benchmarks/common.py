@@ -50,6 +50,7 @@ def ours(*arguments, cache=None, environment=None):
 def search_masks(folder, strategy, time, *more):
     """The search on which strategies are compared."""
     terms = ["--trial-steps", 1000, "--objectives", "map,latency", "--max-latency", 7]
+    terms += ["--space", Path(__file__).with_name("space.yaml")]
     own = ["--out", folder, "--strategy", strategy, "--time", time, "--device", "cpu"]
     return ours("search", DATA / "masks-voc", *terms, *own, *more)
 

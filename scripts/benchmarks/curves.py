@@ -23,8 +23,8 @@ def score(model, dataset, split):
     return score_images(dataset, images, detect_cached(model, dataset, images, pixels))
 
 
-def describe(folder, record):
-    """Times are seconds. `latency` is a multiple of the calibration network's."""
+def describe(folder, record, minutes):
+    """Of a search of so many minutes. Times are seconds; `latency` is a multiple of the calibration network's."""
     run, result = open_run(folder), record.result
     row = {
         "trial": record.number,
@@ -35,7 +35,7 @@ def describe(folder, record):
     }
     if result.accuracy:
         row |= {
-            "finished": result.finished - (run.budget.deadline - run.budget.seconds),
+            "finished": result.finished - (run.budget.deadline - 60 * minutes),
             "startup": result.startup_seconds,
             "selection": result.accuracy.map,
             "val": score(Model.load(run.folder / record.checkpoint), run.dataset, "val").map,
@@ -53,11 +53,13 @@ def for_each_trial(function, folder):
         return pool.starmap(function, [(folder, r) for r in timed if r.state != "failed"], 1)
 
 
-def hypervolume_at(rows, seconds, slowest, split="val"):
-    """Of the front that the selection split chose by then, as `split` scores it."""
+def hypervolume_at(rows, seconds, slowest, fastest=0):
+    """On val, of the front that the selection split chose by then. Beyond `fastest` is no gain."""
     done = [row for row in rows if row.get("finished", math.inf) <= seconds]
     chosen, scored = (
         np.reshape([[-row[name], math.log(row["latency"])] for row in done], (-1, 2))
-        for name in ("selection", split)
+        for name in ("selection", "val")
     )
+    if fastest:
+        scored[:, 1] = scored[:, 1].clip(min=math.log(fastest))
     return hypervolume(scored[non_dominated(chosen)], np.array([0, math.log(slowest)]))

@@ -7,10 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import DATA, ours, peer, say, say_hardware
+from common import DATA, ours, say, say_hardware
+from end_to_end import end_to_end_ms, yolo26n
 
-from nas_mask.deploy.runtimes import OnnxRuntime
-from nas_mask.deploy.targets import network_call, time_calls
+from nas_mask.data.source import DataSource
+from nas_mask.deploy.benchmark import sample_images
+from nas_mask.deploy.detector import Detector
 
 MASKS = DATA / "masks-voc"
 
@@ -26,6 +28,7 @@ with tempfile.TemporaryDirectory() as folder:
             key: own[key] for key in ("map", "checkpoint_map", "latency_ms", "end_to_end_ms")
         }
         say(format=name, **figures, overhead=own["end_to_end_ms"] / own["latency_ms"] - 1)
-    files = [scratch / "model.onnx", Path(peer("export", "yolo26n.yaml", scratch, 3)["path"])]
-    nano, yolo = time_calls("onnx-cpu", [network_call(OnnxRuntime(file), 320) for file in files], 3)
-    say(nano_ms=nano, yolo26n_ms=yolo, ratio=yolo / nano)
+    detector = Detector.load(scratch / "model.onnx", threads=1)
+    images = sample_images(DataSource(path=str(MASKS)).read(), "val")
+    nano, yolo = end_to_end_ms([detector, yolo26n(scratch)], images, 3)
+    say(nano_ms=nano, size=detector.signature.size, yolo26n_ms=yolo, ratio=yolo / nano)

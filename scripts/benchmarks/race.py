@@ -6,6 +6,7 @@ Usage: race.py REPLAY.json RUN OUT.png    The 20-minute search is run first, unl
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ head, *tpe = map(json.loads, CURVES.read_text().splitlines())
 slowest = head["settings"]["max_latency"] / head["calibration_ms"]
 if not folder.exists():
     search_masks(folder, "halving", "20m")
-live = {"halving": (for_each_trial(describe, folder), 20), "tpe": (tpe, 60)}
+live = {"halving": (for_each_trial(partial(describe, minutes=20), folder), 20), "tpe": (tpe, 60)}
 
 figure = Figure(figsize=(9, 3.6), layout="constrained")
 left, right = figure.subplots(1, 2, sharey=True)
@@ -45,7 +46,10 @@ for name, (rows, minutes) in live.items():
         live=name,
         trials=sum(row.get("finished", np.inf) <= times[-1] for row in rows),
         val={f"{m} min": round(history[12 * m], 4) for m in range(5, minutes + 1, 5)},
-        selection=hypervolume_at(rows, times[-1], slowest, "selection"),
+        from_1_ms={
+            f"{m} min": round(hypervolume_at(rows, 60 * m, slowest, 1 / head["calibration_ms"]), 4)
+            for m in range(20, minutes + 1, 20)
+        },
     )
 left.set(title="Replayed: mean of 20 seeds", ylabel="hypervolume on val")
 left.set_ylim(bottom=0.8 * means[-1])

@@ -1,9 +1,10 @@
 """Our whole `train nano` command, in a fraction of the tuned peer's training time.
 
 Three of the peer's epochs are timed here and now; its accuracy is from its recorded full runs.
-Usage: time_to_accuracy.py [DATASET ...]
+Usage: time_to_accuracy.py [DATASET ...]    SEEDS=0,1,2 in the environment names the seeds.
 """
 
+import os
 import statistics
 import sys
 import tempfile
@@ -17,7 +18,7 @@ PEER = {
     "bccd": (50, 0.873, 0.568, (8,)),
     "roboflow-yolo": (70, 0.463, 0.220, (8,)),
 }
-SEEDS = (0, 1, 2)
+SEEDS = os.environ.get("SEEDS", "0,1,2").split(",")
 
 
 def train_seeds(name, seconds, scratch, **labels):
@@ -50,5 +51,3 @@ for name in sys.argv[1:] or PEER:
         say(data=name, peer_seconds=total, peer_map50=map50, peer_map=map_, **timed)
         for fraction in fractions:
             train_seeds(name, total / fraction, scratch, fraction=fraction)
-        if name == "masks-voc":
-            train_seeds(name, 300, scratch)

@@ -6,32 +6,18 @@ Usage: winners.py RUN
 
 import sys
 import tempfile
-from pathlib import Path
 
-import numpy as np
-from common import ours, peer, say, say_hardware
+from common import ours, say, say_hardware
+from end_to_end import end_to_end_ms, yolo26n
 
-from nas_mask.data.letterbox import letterbox
 from nas_mask.deploy.benchmark import sample_images
 from nas_mask.deploy.detector import Detector
-from nas_mask.deploy.runtimes import OnnxRuntime
-from nas_mask.deploy.targets import load_on, time_calls
+from nas_mask.deploy.targets import load_on
 from nas_mask.models.checkpoint import Model
 from nas_mask.search.front import front
 from nas_mask.search.run import Run
 
 SPEEDUPS = (5, 1)
-
-
-def end_to_end_ms(detectors, images, seconds):
-    calls = [lambda own=own: [own(image) for image in images] for own in detectors]
-    return np.array(time_calls("onnx-cpu", calls, seconds)) / len(images)
-
-
-def yolo26n(scratch):
-    """Untrained, so that nothing passes the threshold and it has no NMS to pay for."""
-    runtime = OnnxRuntime(Path(peer("export", "yolo26n.yaml", scratch, 3)["path"]))
-    return lambda image: np.flatnonzero(runtime(letterbox(image, 320))[0][0, 4:].max(0) > 0.25)
 
 
 say_hardware()

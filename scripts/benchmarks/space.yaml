@@ -1,0 +1,7 @@
+# The default space's axes, from starting points that owe nothing to the searches being compared.
+extends: default
+start:
+  plain: {}
+  pico: {size: 352, stem: thinnest, widths: [32, 48, 64], heads: 3, merge: k1 c}
+  micro: {size: 448, widths: [32, 64, 64], backbone_activation: silu, activation: silu}
+  femto: {size: 256, stem: thinnest, block: residual_light, widths: [32, 48, 64], heads: 3, merge: k1 c}
