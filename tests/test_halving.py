@@ -17,7 +17,7 @@ from nas_mask.search import halving
 from nas_mask.search.front import entries
 from nas_mask.search.run import REPEATS, RUNGS, Run
 
-STEPS, TRIALS = 128, 6
+STEPS, TRIALS = 128, 7
 STARTS = {
     "first": {},
     "wide": {"neck_widths": 32},

@@ -23,7 +23,7 @@ sys.path.append(str(ROOT / "tests"))
 from synthetic import fill_run
 
 # Images, those of them in val, trials, and frames of 640 x 360 video.
-SIZES = {"small": (700, 141, 10, 300), "large": (50_000, 2000, 2000, 18_000)}
+SIZES = {"small": (700, 141, 10, 300), "large": (50_000, 500, 2000, 9000)}
 TIMED_MAIN = """
 import sys, time
 from nas_mask import api
@@ -74,9 +74,10 @@ def time_all(data, video, trials, out):
     timed("export", out / "nano", "--out", model.parent)
     timed("eval", model, data)
     timed("bench", model, note="model")
-    timed("predict", model, data / "JPEGImages", "--out", out / "images", note="images")
-    timed("predict", model, video, "--out", out / "video", note="video")
-    timed("monitor", model, video, "--compliant", "with_mask")
+    most = ["--max-frames", 9000]
+    timed("predict", model, data / "JPEGImages", "--out", out / "images", *most, note="images")
+    timed("predict", model, video, "--out", out / "video", *most, note="video")
+    timed("monitor", model, video, "--compliant", "with_mask", *most)
     timed("search", data, "--out", run, "--trials", 2, "--trial-steps", 20)
     timed("finalize", run, "--trial", 0, *short)
     timed("compare", run, "--trial", 0, *short, "--seeds", 1, "--rates", 1)

@@ -24,7 +24,7 @@ def score(model, dataset, split):
 
 
 def describe(folder, record, minutes):
-    """Of a search of so many minutes. Times are seconds; `latency` is a multiple of the calibration network's."""
+    """From a search of `minutes`. `latency` is a multiple of the calibration network's."""
     run, result = open_run(folder), record.result
     row = {
         "trial": record.number,

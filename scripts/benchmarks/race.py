@@ -44,7 +44,7 @@ for name, (rows, minutes) in live.items():
     right.axhline(history[-1], color=COLOURS[name], linestyle=":", linewidth=1)
     say(
         live=name,
-        trials=sum(row.get("finished", np.inf) <= times[-1] for row in rows),
+        trials=sum(row.get("finished", np.inf) <= 60 * minutes for row in rows),
         val={f"{m} min": round(history[12 * m], 4) for m in range(5, minutes + 1, 5)},
         from_1_ms={
             f"{m} min": round(hypervolume_at(rows, 60 * m, slowest, 1 / head["calibration_ms"]), 4)
