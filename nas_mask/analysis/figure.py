@@ -50,7 +50,9 @@ def write_figure(run: Run, target: str | None, path: Path) -> None:
                     fontsize=8,
                 )
         axes.set(xscale="log", xlabel=title)
-        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 3, 5)), minor_formatter=NullFormatter())
+        least, most = axes.get_xlim()
+        ticks = (1, 3) if most > 20 * least else (1, 2, 3, 5)  # more would collide
+        axes.xaxis.set(major_locator=LogLocator(subs=ticks), minor_formatter=NullFormatter())
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.margins(0.1)
         axes.grid(alpha=0.25)
