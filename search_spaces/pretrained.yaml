@@ -3,9 +3,6 @@ extends: default
 base:
   pretrained: true
   tail: k1 96
-  freeze_until: 0.1
-  optimizer: adamw
-  lr: 0.002
 axes:
   timm: [mobilenetv4_conv_small.e2400_r224_in1k, mobilenetv3_small_100.lamb_in1k, resnet18.a1_in1k]
   stem: thin

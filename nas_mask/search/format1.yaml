@@ -30,3 +30,19 @@ default:
     nano: {}
     pico: {size: 256, stem: thinnest, block: residual_light, widths: [32, 48, 64], neck_widths: [32, 32, 16, 16]}
     micro: {size: 384, widths: [48, 96, 128], neck_widths: [64, 64, 48, 32], backbone_activation: silu, activation: silu}
+pretrained:
+  extends: default
+  base:
+    pretrained: true
+    tail: k1 96
+    freeze_until: 0.1
+    optimizer: adamw
+    lr: 0.002
+  axes:
+    timm: [mobilenetv4_conv_small.e2400_r224_in1k, mobilenetv3_small_100.lamb_in1k, resnet18.a1_in1k]
+    stem: thin
+    block: residual
+    widths: [[48, 64, 64]]
+    depths: 1
+  start:
+    mobilenetv4: {}

@@ -18,19 +18,12 @@ STEPS = sys.argv[2] if sys.argv[2:] else 1000
 
 
 def measure(pretrained):
-    """Each gets the recipe that a user would: that of the pretrained space, or the default."""
-    architecture, recipe = load_space("pretrained").example()
+    fields = load_space("pretrained").example().architecture.changes()
     with tempfile.TemporaryDirectory() as folder:
-        design, settings = Path(folder, "design.yaml"), Path(folder, "recipe.yaml")
-        design.write_text(
-            json.dumps(architecture.changes() | {"timm": NAME, "pretrained": pretrained})
-        )
-        settings.write_text(json.dumps(recipe.to_json()))
-        options = ["--steps", STEPS, "--recipe", settings if pretrained else "default"]
-        out, one_core = Path(folder, "out"), {"OMP_NUM_THREADS": "1"}
-        trained, _ = ours(
-            "train", design, DATA / "masks-voc", "--out", out, *options, environment=one_core
-        )
+        design, out = Path(folder, "design.yaml"), Path(folder, "out")
+        design.write_text(json.dumps(fields | {"timm": NAME, "pretrained": pretrained}))
+        options, one_core = ["--out", out, "--steps", STEPS], {"OMP_NUM_THREADS": "1"}
+        trained, _ = ours("train", design, DATA / "masks-voc", *options, environment=one_core)
         shipped, _ = ours("export", out, "--out", out / "shipped", environment=one_core)
     figures = {key: trained[key] for key in ("map50", "map", "params", "steps", "seconds")}
     say(backbone=NAME, pretrained=pretrained, **figures, ms=shipped["onnx"]["end_to_end_ms"])
