@@ -24,7 +24,8 @@ from nas_mask.search.halving import HalvingAgenda
 from nas_mask.search.run import Run, Timings
 from nas_mask.search.space import Space
 
-WORKERS, TRIALS, LAST = 32, int(sys.argv[1]) if sys.argv[1:] else 2000, 100
+WORKERS, TRIALS = 32, int(sys.argv[1]) if sys.argv[1:] else 2000
+LAST = min(100, TRIALS // 2)
 STRATEGY = sys.argv[2] if sys.argv[2:] else "tpe"
 TIMINGS = Timings(target="onnx-cpu", device="none", calibration_ms=1)
 
