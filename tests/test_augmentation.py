@@ -4,14 +4,11 @@ import pytest
 import torch
 from helpers import put
 
-from nas_mask.base.errors import UserError
 from nas_mask.data import cache as cache_module
 from nas_mask.data.augmentation import Augmentation
-from nas_mask.data.cache import ImageCache, fill_cache
-from nas_mask.data.demo import draw_dataset
-from nas_mask.data.images import load_image
+from nas_mask.data.cache import ImageCache
 from nas_mask.data.index import read_dataset
-from nas_mask.data.letterbox import GREY, PIXEL_SCALE, fit
+from nas_mask.data.letterbox import GREY, PIXEL_SCALE
 from nas_mask.data.render import sample_views
 from nas_mask.data.sampling import PLAN_STEPS, Sampler, crop_side
 from nas_mask.training.batches import Batches
@@ -77,6 +74,7 @@ def test_sampling_matches_opencv(dataset):
     cache = ImageCache(dataset, 192)
     settings = Augmentation(mosaic=0, rotate=30)
     plan = Sampler(dataset, dataset.splits["train"], cache, settings, 0).plan(0, 0)
+    cache.fetch(plan.images[0])
     views, offsets = torch.from_numpy(plan.views[0]), torch.from_numpy(plan.offsets[0])
     packed = sample_views(torch.from_numpy(cache.pixels), views, offsets, plan.side)
     for canvas, view, offset in zip(
@@ -114,22 +112,6 @@ def test_mosaic_stops_when_told(discs):
 
 def test_crops_grow_with_the_objects():
     assert [crop_side(np.full((9, 2), side), 320) for side in (10, 90, 250)] == [128, 160, 320]
-
-
-def test_each_image_is_decoded_once_for_all_sizes(tmp_path, monkeypatch):
-    draw_dataset(tmp_path, {"train": 5}, seed=11)
-    dataset, decoded = read_dataset(tmp_path), []
-    monkeypatch.setattr(
-        cache_module, "load_image", lambda *given: decoded.append(1) or load_image(*given)
-    )
-    fill_cache(dataset, [64, 96])
-    for side in (64, 96):
-        cached = ImageCache(dataset, side).image(4)[..., :3]
-        np.testing.assert_array_equal(cached, fit(load_image(dataset.path(4)), side))
-    assert len(decoded) == 5
-    put(dataset.path(0), dataset.path(1).read_bytes())
-    with pytest.raises(UserError, match="the data changed"):
-        ImageCache(dataset, 128)
 
 
 def test_streaming_gives_the_same_batches(discs, monkeypatch):

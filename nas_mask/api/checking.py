@@ -126,7 +126,7 @@ def ablate(
     with Launcher() as launcher:
         from nas_mask.analysis.ablations import ABLATIONS
         from nas_mask.analysis.contest import Contest, Length
-        from nas_mask.data.cache import fill_cache
+        from nas_mask.data.cache import prepare_cache
         from nas_mask.data.splits import announce, final_split
         from nas_mask.deploy.targets import check_target
         from nas_mask.jobs.batch import run_jobs
@@ -141,8 +141,9 @@ def ablate(
         length = Length(len(dataset.split("train")), steps, epochs)
         contenders = ABLATIONS[name].contenders(size, length.steps_for(Recipe()))
         board = Board(_ablation_folder(Path(out or f"runs/ablate-{name}"), dataset))
-        fill_cache(dataset, [contenders[0].architecture.size])
-        worker = Worker(board, launcher, plan_slots(visible_gpus(options.device), workers, ranks=1))
+        slots = plan_slots(visible_gpus(options.device), workers, ranks=1)
+        prepare_cache(dataset, [contenders[0].architecture.size], whole=bool(slots[0].gpus))
+        worker = Worker(board, launcher, slots)
 
         def train(jobs: Mapping[str, Job], what: str) -> dict[str, Result]:
             return run_jobs(board, worker, jobs, deadline, what, watch)

@@ -9,7 +9,7 @@ from nas_mask.api.arguments import Duration, Options, PathLike, data_source
 from nas_mask.base.errors import UserError
 from nas_mask.base.progress import Progress, Watcher, log, unwatched
 from nas_mask.base.values import plain
-from nas_mask.data.cache import fill_cache
+from nas_mask.data.cache import prepare_cache
 from nas_mask.data.splits import announce
 from nas_mask.jobs.records import MODEL_FILE, Job
 from nas_mask.jobs.resources import plan_slots, visible_gpus
@@ -83,7 +83,7 @@ def train(
     slot = plan_slots(visible_gpus(options.device), workers=1, ranks=devices, nodes=nodes)[0]
     dataset = data_source(data, labels).prepare()
     announce(dataset, "train", "val")
-    fill_cache(dataset, [design.size])
+    prepare_cache(dataset, [design.size], whole=bool(slot.gpus))
     ranks = devices * nodes
     job = Job(
         architecture=design.to_json(),

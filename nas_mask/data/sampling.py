@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     blends: np.ndarray  # [steps, batch, 2] weight of the mix-up partner and of the blur
     targets: np.ndarray  # [steps, most, 6] canvas, class, corners; padding has canvas -1
     counts: np.ndarray  # [steps] targets that are not padding
+    images: np.ndarray  # [steps, batch, rows, columns] in the dataset
 
 
 def crop_side(shapes: np.ndarray, size: int) -> int:
@@ -119,13 +120,15 @@ class Sampler:
             axis=-1,
         )
         grid = (PLAN_STEPS, settings.batch, 2, self._columns)
+        shown = self._images[images].reshape(grid)
         return Plan(
             side,
             self._views(images, linear, shifts).reshape(*grid, 8),
-            self._cache.offsets[self._images[images]].reshape(grid),
+            self._cache.offsets[shown],
             colour_matrices(random, canvases, settings.colour).reshape(*grid[:2], 4, 3),
             blends.astype(np.float32).reshape(*grid[:2], 2),
             *by_step(targets, mixed.reshape(PLAN_STEPS, settings.batch)),
+            shown,
         )
 
     def _in_epoch_order(self, number: int) -> np.ndarray:

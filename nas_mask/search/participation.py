@@ -2,11 +2,11 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nas_mask.base.progress import Progress, Watcher, log
-from nas_mask.data.cache import fill_cache
+from nas_mask.data.cache import prepare_cache
 from nas_mask.data.dataset import Dataset
 from nas_mask.deploy.targets import check_target
 from nas_mask.jobs.batch import run_jobs
@@ -66,14 +66,14 @@ class Participant:
         budget = self.run.budget
         if budget.trials is None and (budget.deadline or math.inf) < time.time():
             self.run.set_budget(budget.replace(trials=0, seconds=None))
-        fill_cache(self.dataset, [job.architecture["size"] for job in jobs.values()])
+        self._prepare_cache(self.dataset, [job.architecture["size"] for job in jobs.values()])
         return run_jobs(self.run.board, self.worker(), jobs, deadline, what, self.watch)
 
     def search(self, url: str | None, deadline: float, prefixes: tuple[str, ...]) -> None:
         run, began = self.run, time.time()
         space = Space.parse(run.experiment.space)
         check_target(run.experiment.target)
-        fill_cache(replace(run.searched, root=self.dataset.root), space.values_of("size"))
+        self._prepare_cache(run.searched, space.values_of("size"))
         while not self.launcher.ready:  # its imports would disturb the calibration
             self.launcher.poll(0.1)
         timings = calibrate(run)
@@ -119,12 +119,18 @@ class Participant:
         tracker.finish()
         return best
 
+    def _prepare_cache(self, dataset: Dataset, sides: Sequence[int], whole: bool = False) -> None:
+        here = replace(dataset, root=self.dataset.root)
+        prepare_cache(here, sides, whole or bool(self.slots[0].gpus))
+
     def _settle_length(self, space: Space, seconds: float) -> None:
         run = self.run
         run.reload()
         if run.experiment.trial_steps is None:
             design, pace = space.example(), None
             if math.isfinite(seconds):
+                # Or decoding would count towards the pace.
+                self._prepare_cache(run.searched, [design.architecture.size], whole=True)
                 pace = measure_step(
                     run, design, self.launcher, self.slots[0], str(self.dataset.root)
                 )

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,6 +48,7 @@ class Batches:
         self._capacity = 64
 
     def _upload(self) -> Tensor:
+        self._cache.fetch(np.arange(len(self._cache.sizes)))
         pixels = torch.empty_like(self._pixels, device=self._device)
         pieces = (tensor.split(_UPLOAD_PIXELS) for tensor in (pixels, self._pixels))
         for target, source in zip(*pieces, strict=True):
@@ -63,6 +65,7 @@ class Batches:
             self._side,
             (t[place] for t in self._plan),
         )
+        self._cache.fetch(self._images[place])
         pixels = self._pixels
         if self._device.type == "cpu":
             targets = targets[: max(1, self._counts[place])]
@@ -74,7 +77,7 @@ class Batches:
 
     def _prepare(self, number: int, progress: float) -> None:
         plan = self._sampler.plan(number, progress)
-        tensors = [torch.from_numpy(array) for array in plan[1:-1]]
+        tensors = [torch.from_numpy(array) for array in plan[1:6]]
         if self._device.type == "cuda":
             targets = tensors[-1]
             if targets.shape[1] > self._capacity:
@@ -83,4 +86,4 @@ class Batches:
             tensors[-1] = torch.cat([targets, padding], 1)
             tensors = [t.pin_memory().to(self._device, non_blocking=True) for t in tensors]
         self._planned, self._side, self._counts = (number, progress), plan.side, plan.counts
-        self._plan = tensors
+        self._plan, self._images = tensors, plan.images

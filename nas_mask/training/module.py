@@ -29,6 +29,7 @@ from nas_mask.training.task import STATE_FILE, DivergedError, Task
 SAVE_VARIABLE = "NAS_MASK_SAVE_SECONDS"
 _REPORT_SECONDS, _SCORING_REPORT_SECONDS = 1.0, 30.0
 _MIDWAY = 0.75
+_FETCHED_AT_ONCE = 64
 _LOG_ROWS = 200
 _COLUMNS = ("step", "progress", "seconds", "box_loss", "score_loss")
 
@@ -50,7 +51,7 @@ class DetectorTraining(LightningModule):
         task, device, ranks = self._task, self.trainer.strategy.root_device, self.trainer.world_size
         if ranks != task.placement.ranks:
             raise RuntimeError(f"Lightning started {ranks} ranks of {task.placement.ranks}")
-        self._cache = ImageCache(task.dataset, task.model.signature.size)
+        self._cache = ImageCache(task.dataset, task.model.signature.size, torch.get_num_threads())
         sampler = Sampler(
             task.dataset, task.images, self._cache, task.recipe, task.seed, self.global_rank, ranks
         )
@@ -88,9 +89,13 @@ class DetectorTraining(LightningModule):
 
     def on_train_start(self) -> None:
         self._stop.listen()  # Lightning's own handler hangs when every rank gets the signal
-        self._clock = Clock(self.position, self._task.steps, self._task.seconds, self._task.started)
+        task, self._losses, self._reported = self._task, torch.zeros(2), time.time()
+        if task.seconds:  # the clock could not foresee how long these take to decode
+            for start in range(0, len(task.scored), _FETCHED_AT_ONCE):
+                self._cache.fetch(task.scored[start : start + _FETCHED_AT_ONCE])
+                self._beat()
+        self._clock = Clock(self.position, task.steps, task.seconds, task.started)
         self._saved, self._reported = time.time(), 0.0
-        self._losses = torch.zeros(2)
 
     def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
         return -1 if self._is_finished else None

@@ -32,6 +32,7 @@ def detect_cached(
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for start in range(0, len(images), batch):
             chosen = images[start : start + batch]
+            cache.fetch(chosen)
             inputs = np.stack([to_input(cache.image(image), signature.size) for image in chosen])
             maps = network(torch.from_numpy(inputs).to(device, memory_format=torch.channels_last))
             raws = flatten(torch, maps, HEADS[signature.head]).cpu().numpy()
