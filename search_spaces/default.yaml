@@ -1,6 +1,7 @@
 # Small, fast models that learn in minutes. The first trial is the `nano` preset.
 base:
   after_spp: k1 48
+  head: objectness
 axes:
   size: [320, 192, 256, 352, 384, 448]
   stem:

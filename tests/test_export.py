@@ -113,7 +113,8 @@ def test_a_collapse_fails_the_export_and_leaves_nothing(trained, tmp_path, monke
 
 
 @pytest.mark.parametrize(
-    ("head", "name"), [("anchor_free", "onnx"), ("yolov4", "ncnn"), ("yolov5", "ncnn")]
+    ("head", "name"),
+    [("anchor_free", "ncnn"), ("objectness", "onnx"), ("yolov4", "ncnn"), ("yolov5", "ncnn")],
 )
 def test_the_example_runs_without_torch_or_nas_mask(head, name, tmp_path):
     torch.manual_seed(0)

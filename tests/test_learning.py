@@ -63,6 +63,7 @@ def test_presets_overfit_a_few_images(preset, few, tmp_path):
     ("head", "settings"),
     [
         ("anchor_free", {"box_loss": "giou", "score_loss": "focal"}),
+        ("objectness", {"score_loss": "focal", "label_smoothing": 0.05}),
         ("anchor_free", {"box_loss": "eiou", "label_smoothing": 0.05, "optimizer": "sgd"}),
         (
             "anchor_free",

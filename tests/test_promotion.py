@@ -9,9 +9,9 @@ import pytest
 from nas_mask.search import promotion
 from nas_mask.search.candidates import Candidate, rung_steps
 from nas_mask.search.forecast import forecast
-from nas_mask.search.promotion import Goal, next_to_promote
+from nas_mask.search.promotion import next_to_promote
 
-RUNGS, GOAL = (0, 128, 1000), Goal({"latency": 8})
+RUNGS, GOAL = (0, 128, 1000), {"latency": 8}
 
 
 def model(number, latency, *scores, sent_to=None, params=1000, failed=False, **choices):
@@ -74,8 +74,8 @@ def test_a_gap_is_taken_by_a_model_under_way_and_freed_if_that_fails():
 def test_every_cost_that_is_an_objective_counts():
     waiting = [model(3, 2.5, 0.14, params=100), model(4, 2.5, 0.18), model(5, 7, 0.1)]
     assert chosen(*waiting) == 4
-    assert chosen(*waiting, goal=Goal({"latency": 8, "params": None})) == 3
-    assert chosen(*waiting, goal=Goal({})) == 4
+    assert chosen(*waiting, goal={"latency": 8, "params": None}) == 3
+    assert chosen(*waiting, goal={}) == 4
 
 
 def test_untrained_candidates_are_screened_by_cost_and_by_what_their_choices_did():

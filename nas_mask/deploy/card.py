@@ -21,7 +21,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 def describe(signature: Signature) -> dict[str, Any]:
     head = HEADS[signature.head]
-    values = ["tx", "ty", "tw", "th", *["objectness"] * head.anchored, "a logit per class"]
+    values = ["tx", "ty", "tw", "th", *["objectness"] * head.objectness, "a logit per class"]
     return signature.to_json() | {
         "mean": GREY,
         "scale": PIXEL_SCALE,
@@ -35,7 +35,7 @@ def describe(signature: Signature) -> dict[str, Any]:
             f"Each cell has {head.priors_per_cell} of `priors`, "
             f"and per prior the channels {', '.join(values)}. {head.formula} The centre is "
             "(cell + 0.5 + shift) * stride and the size is prior * factor. A score is the sigmoid "
-            f"of a class's logit{', times that of objectness' * head.anchored}. "
+            f"of a class's logit{', times that of objectness' * head.objectness}. "
             "Keep scores of at least `threshold`, then apply NMS within each class at `nms_iou`."
         ),
     }

@@ -26,7 +26,8 @@ def _yolov5(xp: Any, shift: Array, size: Array) -> tuple[Array, Array]:
 
 
 class HeadKind(NamedTuple):
-    anchored: bool  # three anchors a cell, and an objectness logit after the box
+    anchored: bool  # three anchors a cell
+    objectness: bool  # a logit after the box, by which every class's score is multiplied
     # Raw values -> the centre's shift in cells, and the size as a multiple of the prior's.
     unpack: Callable[[Any, Array, Array], tuple[Array, Array]]
     formula: str  # the same in words, for those who decode an export themselves
@@ -37,14 +38,18 @@ class HeadKind(NamedTuple):
 
     @property
     def first_class(self) -> int:
-        return 5 if self.anchored else 4
+        return 5 if self.objectness else 4
 
 
+_ANCHOR_FREE = "shift = (tx, ty) and factor = exp(tw, th)."
 HEADS = {
-    "anchor_free": HeadKind(False, _anchor_free, "shift = (tx, ty) and factor = exp(tw, th)."),
-    "yolov4": HeadKind(True, _yolov4, "shift = sigmoid(tx, ty) - 0.5 and factor = exp(tw, th)."),
+    "anchor_free": HeadKind(False, False, _anchor_free, _ANCHOR_FREE),
+    "objectness": HeadKind(False, True, _anchor_free, _ANCHOR_FREE),
+    "yolov4": HeadKind(
+        True, True, _yolov4, "shift = sigmoid(tx, ty) - 0.5 and factor = exp(tw, th)."
+    ),
     "yolov5": HeadKind(
-        True, _yolov5, "shift = 2 sigmoid(tx, ty) - 1 and factor = (2 sigmoid(tw, th))^2."
+        True, True, _yolov5, "shift = 2 sigmoid(tx, ty) - 1 and factor = (2 sigmoid(tw, th))^2."
     ),
 }
 

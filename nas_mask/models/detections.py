@@ -27,18 +27,22 @@ class Detections(NamedTuple):
 def class_scores(raw: np.ndarray, signature: Signature) -> np.ndarray:
     """[priors, classes] from [priors, values]."""
     scores = sigmoid(np, raw[:, 4:])
-    return scores[:, 1:] * scores[:, :1] if HEADS[signature.head].anchored else scores
+    return scores[:, 1:] * scores[:, :1] if HEADS[signature.head].objectness else scores
 
 
 def detect(
     raw: np.ndarray, signature: Signature, image_size: np.ndarray, threshold: float
 ) -> Detections:
     """Decodes the predictions that reach `threshold`. A box may be offered for several classes."""
+    head, priors = HEADS[signature.head], signature.prior_table
+    if head.objectness:  # it bounds every class's score, and rules out nearly all priors
+        likely = np.flatnonzero(sigmoid(np, raw[:, 4]) >= threshold)
+        raw, priors = raw[likely], priors[likely]
     scores = class_scores(raw, signature).ravel()
     candidates = np.flatnonzero(scores >= threshold)
     candidates = candidates[np.argsort(-scores[candidates], kind="stable")[:_MAX_CANDIDATES]]
     places, labels = np.divmod(candidates, len(signature.classes))
-    boxes = decode_boxes(np, raw[places], signature.prior_table[places], HEADS[signature.head])
+    boxes = decode_boxes(np, raw[places], priors[places], head)
     boxes = to_image(boxes, image_size, signature.size)
     visible = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
     scores = scores[candidates]

@@ -53,7 +53,7 @@ class Head(nn.Module):
         self.prediction = nn.Conv2d(self.convs.channels, self.channels, 1)
         nn.init.normal_(self.prediction.weight, std=0.01)
         bias = torch.zeros(kind.priors_per_cell, kind.first_class + classes)
-        bias[:, 4 : 5 if kind.anchored else None] = math.log(
+        bias[:, 4 : 5 if kind.objectness else None] = math.log(
             _STARTING_SCORE / (1 - _STARTING_SCORE)
         )
         self.prediction.bias = nn.Parameter(bias.flatten())

@@ -61,6 +61,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "neck_widths": 32,
         "merge": "k1 c",
         "upsample": "bilinear",
+        "head": "objectness",
     },
     "yolov4-tiny": _YOLOV4_TINY,
     "yolov4": _YOLOV4,

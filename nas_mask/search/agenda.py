@@ -26,6 +26,7 @@ class SearchAgenda:
         self.prefixes = prefixes
         self._run, self._space, self._timings = run, space, timings
         self._study = Study(run, space, url)
+        self._max_params = run.experiment.max_params or space.max_params
         self._keys: dict[int, str] = {}
         # Per rung, since candidates that pass a low one may all fail at the next.
         self._streaks: dict[int | None, Counter[str]] = defaultdict(Counter)
@@ -38,7 +39,7 @@ class SearchAgenda:
             return False
         self._study.sync(records, self._timings.calibration_ms)
         if job := self._new_job(self._study, records):
-            self._run.board.post(f"{TRIALS}/{_next_number(records):04}", job)
+            self._run.board.post(f"{TRIALS}/{next_number(records):04}", job)
         return job is not None
 
     def _has_enough(self, records: Sequence[Record]) -> bool:
@@ -54,7 +55,7 @@ class SearchAgenda:
         self, study: Study, tried: Sequence[Record], parents: Sequence[Choices] = ()
     ) -> Job | None:
         self._keys |= {r.number: r.job.key for r in tried if r.number not in self._keys}
-        job = study.propose(_next_number(tried), set(self._keys.values()), self._job, parents)
+        job = study.propose(next_number(tried), set(self._keys.values()), self._job, parents)
         if job is None:
             log.warning("Every model in the space has been proposed.")
             self._exhausted = True
@@ -80,7 +81,7 @@ class SearchAgenda:
             score_on="selection",
             target=experiment.target,
             max_latency=experiment.max_latency,
-            max_params=experiment.max_params or self._space.max_params,
+            max_params=self._max_params,
             calibration_ms=self._timings.calibration_ms,
             choices=choices,
         )
@@ -88,16 +89,17 @@ class SearchAgenda:
     def settle(self, job: str, result: Result) -> None:
         if result.state == "failed":
             log.warning("%s failed: %s", job, result.cause)
-        if not job.startswith(SEARCH_JOBS):
-            return
-        rung = Job.load(self._run.folder / job).stop_at
-        if rung is None or result.state != "complete":  # no trial is tried again
-            (self._run.folder / job / STATE_FILE).unlink(missing_ok=True)
-        streak = self._streaks[rung]
+        if job.startswith(SEARCH_JOBS):
+            self._settle_own(job, Job.load(self._run.folder / job), result)
+
+    def _settle_own(self, name: str, job: Job, result: Result) -> None:
+        if job.stop_at is None or result.state != "complete":  # no trial is tried again
+            (self._run.folder / name / STATE_FILE).unlink(missing_ok=True)
+        streak = self._streaks[job.stop_at]
         streak[result.state] += 1
         if result.state == "complete":
             streak.clear()
-            if job.startswith(TRIALS) and len(complete_trials(self._run)) % 10 == 0:
+            if name.startswith(TRIALS) and len(complete_trials(self._run)) % 10 == 0:
                 self.remove_useless_checkpoints()
         elif streak["failed"] >= (
             _FAILURES_LATER if complete_trials(self._run) else _FAILURES_AT_START
@@ -136,5 +138,5 @@ class SearchAgenda:
                 (run.folder / records[place].checkpoint).unlink(missing_ok=True)
 
 
-def _next_number(records: Sequence[Record]) -> int:
+def next_number(records: Sequence[Record]) -> int:
     return records[-1].number + 1 if records else 0

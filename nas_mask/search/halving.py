@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from nas_mask.jobs.records import Job, Result
-from nas_mask.search.agenda import SearchAgenda
+from nas_mask.search.agenda import SearchAgenda, next_number
 from nas_mask.search.candidates import Candidate, candidate_from, rung_of, rung_steps
 from nas_mask.search.front import complete_trials
 from nas_mask.search.pareto import non_dominated
-from nas_mask.search.promotion import Goal, next_to_promote
+from nas_mask.search.promotion import next_to_promote
 from nas_mask.search.run import REPEATS, RUNGS, TRIALS, Record, Run, Timings
 from nas_mask.search.space import Choices, Space
 from nas_mask.search.study import Study
@@ -18,7 +18,7 @@ from nas_mask.training.task import STATE_FILE
 
 KEPT_STATES = 40
 # When so many trials are complete, the first is trained again with another seed.
-REPEATS_AT = (5, 8, 24, 48)
+REPEATS_AT = (5, 20, 32, 48)
 _SAMPLER_EVERY = 2  # the other proposals vary a member of the front
 
 
@@ -30,7 +30,8 @@ class HalvingAgenda(SearchAgenda):
         experiment = run.experiment
         assert experiment.trial_steps is not None
         self._rungs = rung_steps(experiment.trial_steps)
-        self._goal = Goal.of(experiment.objectives, experiment.max_latency, experiment.max_params)
+        limits = {"latency": experiment.max_latency, "params": self._max_params, "macs": None}
+        self._limits = {cost: limits[cost] for cost in limits if cost in experiment.objectives}
         self._starts = space.starting_points()
         # The stored study hears of full trials alone. The sampler learns from the first rung.
         self._proposer = Study(run, space, None, stored=False)
@@ -47,17 +48,17 @@ class HalvingAgenda(SearchAgenda):
             if history[-1].job.stop_at is None or history[-1].job.choices in self._starts
         ]
         for latest in certain:
-            if latest.state == "complete" and latest.job.stop_at is not None:
+            if latest.ended_at_rung:
                 return self._promote(latest)
         if self._has_enough(certain):
             return False
         if self._repeat():
             return True
         starts = {c.number for c in candidates if c.choices in self._starts}
-        chosen = next_to_promote(candidates, self._rungs, self._goal, starts)
+        chosen = next_to_promote(candidates, self._rungs, self._limits, starts)
         if chosen is None and self._post_candidate(histories, candidates):
             return True
-        chosen = chosen or next_to_promote(candidates, self._rungs, self._goal, starts, True)
+        chosen = chosen or next_to_promote(candidates, self._rungs, self._limits, starts, True)
         return chosen is not None and self._promote(histories[chosen.number][-1])
 
     def _post_candidate(
@@ -65,12 +66,12 @@ class HalvingAgenda(SearchAgenda):
     ) -> bool:
         if self._exhausted:
             return False
-        number = max(histories, default=-1) + 1
+        tried = [history[0] for history in histories.values()]
+        number = next_number(tried)
         parents = self._front(candidates) if number % _SAMPLER_EVERY else []
         if not parents:
             heard = filter(None, map(self._first_verdict, histories.values()))
             self._proposer.sync(list(heard), self._timings.calibration_ms)
-        tried = [history[0] for history in histories.values()]
         job = self._new_job(self._proposer, tried, parents)
         if job:
             self._run.board.post(f"{RUNGS}/{number:04}-0", job.replace(stop_at=0))
@@ -79,7 +80,7 @@ class HalvingAgenda(SearchAgenda):
     def _front(self, candidates: Sequence[Candidate]) -> list[Choices]:
         full = self._rungs[-1]
         finished = [own for own in candidates if full in own.scores]
-        rows = [[-c.scores[full], *(c.costs[name] for name in self._goal.limits)] for c in finished]
+        rows = [[-c.scores[full], *(c.costs[name] for name in self._limits)] for c in finished]
         kept = non_dominated(np.array(rows))
         return [own.choices for own, on_front in zip(finished, kept, strict=True) if on_front]
 
@@ -114,14 +115,14 @@ class HalvingAgenda(SearchAgenda):
         self._run.board.post(f"{REPEATS}/{number:04}-{seed}", again)
         return True
 
-    def settle(self, job: str, result: Result) -> None:
-        if earlier := Job.load(self._run.folder / job).continues:
-            (self._run.folder / earlier / STATE_FILE).unlink(missing_ok=True)
-        if job.startswith(TRIALS):
+    def _settle_own(self, name: str, job: Job, result: Result) -> None:
+        if job.continues:
+            (self._run.folder / job.continues / STATE_FILE).unlink(missing_ok=True)
+        if name.startswith(TRIALS):
             self._study.sync(self._run.records(), self._timings.calibration_ms)
-        elif job.startswith(RUNGS) and result.steps:
+        elif name.startswith(RUNGS) and result.steps:
             self._remove_old_states()
-        super().settle(job, result)
+        super()._settle_own(name, job, result)
 
     def _remove_old_states(self) -> None:
         """One that is promoted after all starts again, and comes to the same weights."""
@@ -132,6 +133,4 @@ class HalvingAgenda(SearchAgenda):
 
     def _has_more(self) -> bool:
         latest = [history[-1] for history in self._run.histories().values()]
-        return super()._has_more() or any(
-            own.state == "complete" and own.job.stop_at is not None for own in latest
-        )
+        return super()._has_more() or any(own.ended_at_rung for own in latest)

@@ -1,8 +1,7 @@
 """Which candidate goes up a rung next. Decided from numbers alone."""
 
 import math
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -10,27 +9,18 @@ from nas_mask.search.candidates import Candidate
 from nas_mask.search.forecast import forecast
 
 # One in so many goes on from being timed, and from the trained rung.
-SCREENED_ONE_IN, PROMOTED_ONE_IN = 6, 2
+SCREENED_ONE_IN, PROMOTED_ONE_IN = 12, 2
 _MOST_WAITING = 200
 _POINTS = 256
 _SPACING = np.array([0.618034, 0.754878, 0.569840])  # irrational, so that points spread evenly
 
-
-class Goal(NamedTuple):
-    limits: dict[str, float | None]  # for each cost that is an objective
-
-    @classmethod
-    def of(
-        cls, objectives: Sequence[str], max_latency: float | None, max_params: int | None
-    ) -> "Goal":
-        limits = {"latency": max_latency, "params": max_params, "macs": None}
-        return cls({name: limit for name, limit in limits.items() if name in objectives})
+Limits = Mapping[str, float | None]  # for each cost that is an objective
 
 
 def next_to_promote(
     candidates: Sequence[Candidate],
     rungs: Sequence[int],
-    goal: Goal,
+    limits: Limits,
     exempt: Collection[int] = (),
     last_ones: bool = False,
 ) -> Candidate | None:
@@ -45,7 +35,7 @@ def next_to_promote(
         if waiting and (last_ones or len(passed) - len(waiting) < earned):
             waiting = waiting[-_MOST_WAITING:]
             ahead = [own for own in candidates if own.sent_to > rung and not own.failed]
-            return waiting[int(np.argmax(promise(candidates, waiting, ahead, goal)))]
+            return waiting[int(np.argmax(promise(candidates, waiting, ahead, limits)))]
     return None
 
 
@@ -53,7 +43,7 @@ def promise(
     candidates: Sequence[Candidate],
     waiting: Sequence[Candidate],
     ahead: Sequence[Candidate],
-    goal: Goal,
+    limits: Limits,
 ) -> np.ndarray:
     """The hypervolume that each waiting candidate is expected to add to those ahead of it.
 
@@ -61,10 +51,10 @@ def promise(
     """
     everyone, split = [*waiting, *ahead], len(waiting)
     means, deviations = forecast(candidates, everyone)
-    costs = np.log([[own.costs[name] for name in goal.limits] for own in everyone])
+    costs = np.log([[own.costs[name] for name in limits] for own in everyone])
     dearest = [
         math.log(limit) if limit else column.max() + math.log(2)
-        for limit, column in zip(goal.limits.values(), costs.T, strict=True)
+        for limit, column in zip(limits.values(), costs.T, strict=True)
     ]
     shares = np.arange(1, _POINTS + 1)[:, None] * _SPACING[: len(dearest)] % 1
     budgets = costs.min(axis=0) + shares * (dearest - costs.min(axis=0))

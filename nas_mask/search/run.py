@@ -65,6 +65,10 @@ class Record:
         return self.result.state if self.result else "open"
 
     @property
+    def ended_at_rung(self) -> bool:
+        return self.state == "complete" and self.job.stop_at is not None
+
+    @property
     def checkpoint(self) -> str:
         return f"{self.name}/{MODEL_FILE}"
 
@@ -104,7 +108,8 @@ class Run:
     @cached_property
     def searched(self) -> Dataset:
         """What trials are trained and scored on: a sample, if the dataset is a large one."""
-        return Dataset.load(self.folder / self.searched_file)
+        is_sample = self.searched_file == SAMPLE_FILE
+        return Dataset.load(self.folder / SAMPLE_FILE) if is_sample else self.dataset
 
     def dataset_here(self, data: Path | str | None = None) -> Dataset:
         """The same, after checking that the files on disk, or at `data`, are still those."""

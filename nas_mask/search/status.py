@@ -39,7 +39,7 @@ class Status(Value):
 def _standing(latest: Record, running: set[str]) -> str:
     if latest.result is None:
         return "running" if latest.name in running else "paused"
-    if latest.state == "complete" and latest.job.stop_at is not None:
+    if latest.ended_at_rung:
         return "stopped" if latest.job.stop_at else "screened"
     return latest.state
 

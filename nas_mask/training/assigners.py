@@ -116,8 +116,10 @@ class TaskAligned(Assigner):
         distance = (self.priors.T[:2, prior] - (wanted[2:] + wanted[:2]) / 2).abs()
         usable = usable & (distance < half).all(0)
         overlap = iou(corners, wanted).clamp(min=0.01) * usable
-        own_class = (4 + targets.label).view(-1, 1, 1).expand(-1, prior.shape[1], 1)
-        score = values.gather(2, own_class)[..., 0].sigmoid()
+        own_class = (self.head.first_class + targets.label).view(-1, 1, 1)
+        score = values.gather(2, own_class.expand(-1, prior.shape[1], 1))[..., 0].sigmoid()
+        if self.head.objectness:
+            score = score * values[..., 4].sigmoid()
         alignment = score**self.SCORE_POWER * overlap**self.IOU_POWER
         alignment, best = alignment.topk(self.TOP, dim=1, sorted=False)
         prior, overlap = prior.gather(1, best), overlap.gather(1, best)
@@ -173,6 +175,7 @@ class AnchorRatio(Assigner):
 
 ASSIGNERS: dict[str, type[Assigner]] = {
     "anchor_free": TaskAligned,
+    "objectness": TaskAligned,
     "yolov4": BestAnchor,
     "yolov5": AnchorRatio,
 }

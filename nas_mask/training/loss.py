@@ -33,7 +33,7 @@ class DetectionLoss(nn.Module):
         if self._recipe.l1_loss:
             distance = _size_error if self.assigner.head.anchored else _edge_error
             errors = errors + self._recipe.l1_loss * distance(corners, wanted)
-        if self.assigner.head.anchored:
+        if self.assigner.head.objectness:
             scores = self._objectness_loss(raw, targets, matches)
             scores = scores + self._class_loss(values[..., 5:], targets, matches)
         else:

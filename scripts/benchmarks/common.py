@@ -19,6 +19,7 @@ from nas_mask.data.source import DataSource
 ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("NAS_MASK_DATASETS", ROOT.parent / "shared" / "data"))
 CURVES = Path(__file__).with_name("curves.jsonl")
+STRATEGIES_SPACE = Path(__file__).with_name("space.yaml")
 PEER_VERSION = "8.4.190"
 
 
@@ -47,10 +48,9 @@ def ours(*arguments, cache=None, environment=None):
     return json.loads(ended.stdout), seconds
 
 
-def search_masks(folder, strategy, time, *more):
-    """The search on which strategies are compared."""
+def search_masks(folder, strategy, time, *more, space=STRATEGIES_SPACE):
     terms = ["--trial-steps", 1000, "--objectives", "map,latency", "--max-latency", 7]
-    terms += ["--space", Path(__file__).with_name("space.yaml")]
+    terms += ["--space", space]
     own = ["--out", folder, "--strategy", strategy, "--time", time, "--device", "cpu"]
     return ours("search", DATA / "masks-voc", *terms, *own, *more)
 

@@ -3,7 +3,6 @@
 Under load each is timed alone, as a trial times it; the quiet pass times all together.
 """
 
-import itertools
 import os
 import random
 import subprocess
@@ -15,19 +14,13 @@ from pathlib import Path
 import numpy as np
 from common import say, say_hardware
 
+from nas_mask.analysis.reliability import agreement
 from nas_mask.base.machine import usable_cores
 from nas_mask.deploy.targets import time_networks
 from nas_mask.models.network import Network
 from nas_mask.search.space_files import load_space
 
 COUNT, FASTEST_MS = 20, 1.2
-
-
-def kendall(first, second):
-    pairs = itertools.combinations(range(len(first)), 2)
-    return float(
-        np.mean([np.sign((first[a] - first[b]) * (second[a] - second[b])) for a, b in pairs])
-    )
 
 
 say_hardware()
@@ -70,7 +63,7 @@ calm = [timing.latency_ms for timing in quiet]
 loaded = [timing.at_calibration(quiet[0].calibration_ms) for timing in busy]
 errors = np.abs(np.divide(loaded, calm) - 1)
 say(
-    tau=kendall(calm, loaded),
+    tau=2 * agreement(np.array(calm), np.array(loaded)) - 1,
     range=max(calm) / min(calm),
     median_error=float(np.median(errors)),
     worst_error=float(errors.max()),

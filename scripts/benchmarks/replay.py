@@ -39,7 +39,7 @@ TIMING_SECONDS = np.median([row["startup"] for row in ROWS if "startup" in row])
 propose_freely = Study.propose
 
 
-def by_rank_and_spread(candidates, waiting, ahead, goal):
+def by_rank_and_spread(candidates, waiting, ahead, limits):
     """The textbook rule, in place of the forecast. Before any training, it has only spread."""
     rung = waiting[0].reached
     everyone = [*waiting, *(own for own in ahead if own.reached >= rung)]

@@ -1,13 +1,14 @@
 """A search's winners at two speed limits, finalized for 10 minutes each, beside YOLO26n.
 
 They are picked by their selection scores and end-to-end times; val is scored only afterwards.
-Usage: winners.py RUN
+Usage: winners.py RUN    The 30-minute search is run first, unless that folder exists.
 """
 
 import sys
 import tempfile
+from pathlib import Path
 
-from common import ours, say, say_hardware
+from common import ours, say, say_hardware, search_masks
 from end_to_end import end_to_end_ms, yolo26n
 
 from nas_mask.deploy.benchmark import sample_images
@@ -21,6 +22,8 @@ SPEEDUPS = (5, 1)
 
 
 say_hardware()
+if not Path(sys.argv[1]).exists():
+    search_masks(sys.argv[1], "halving", "30m", space="default")
 run = Run(sys.argv[1])
 best, images = front(run), sample_images(run.dataset, "val")
 with tempfile.TemporaryDirectory() as scratch:
