@@ -3,13 +3,16 @@ import pytest
 from helpers import cli
 
 from nas_mask import api
-from nas_mask.analysis.contest import Length
+from nas_mask.analysis.contest import Contest, Length
 from nas_mask.analysis.reference_check import paper_terms
 from nas_mask.analysis.verdicts import judge, resampled
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json
 from nas_mask.jobs.records import Job, Result
 from nas_mask.metrics.resampling import Matches
+from nas_mask.search.agenda import SearchAgenda
+from nas_mask.search.run import EVERY_JOB, SEARCH_JOBS, Run
+from nas_mask.search.space import Space
 
 
 @pytest.mark.parametrize(
@@ -70,6 +73,29 @@ def test_compare_trains_on_equal_terms_resumes_and_sets_the_exit_status(run):
     assert set(run.glob("trainings/*")) == set(jobs)
     assert read_json(run / "comparison.json")["passed"] == (not expected)
     assert "Reference check" in (run / "report.html").read_text()
+
+
+def test_a_worker_waits_for_the_trainings_that_follow_the_probes(run, monkeypatch):
+    opened = Run(run)
+    space, timings = Space.parse(opened.experiment.space), opened.timings("onnx-cpu")
+    joined, searching = (
+        SearchAgenda(opened, space, None, timings, jobs) for jobs in (EVERY_JOB, SEARCH_JOBS)
+    )
+    answers = []
+
+    def ask():
+        with opened.board.lock:
+            answers.append((joined.is_done(), searching.is_done()))
+
+    def between_probes_and_trainings(contest, contenders):
+        ask()
+        raise UserError("far enough")
+
+    monkeypatch.setattr(Contest, "run", between_probes_and_trainings)
+    with pytest.raises(UserError, match="far enough"):
+        api.compare(run, references="db-yolo", rates=1, steps=1)
+    ask()
+    assert answers == [(False, True), (True, True)]
 
 
 def test_compare_can_use_the_papers_own_size_and_recipe():

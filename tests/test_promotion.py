@@ -9,7 +9,7 @@ import pytest
 from nas_mask.search import promotion
 from nas_mask.search.candidates import Candidate, rung_steps
 from nas_mask.search.forecast import forecast
-from nas_mask.search.promotion import next_to_promote
+from nas_mask.search.promotion import next_to_promote, screened_one_in
 
 RUNGS, GOAL = (0, 128, 1000), {"latency": 8}
 
@@ -37,7 +37,7 @@ def chosen(*others, goal=GOAL, last_ones=False):
 
 @pytest.fixture(autouse=True)
 def _one_in_three(monkeypatch):
-    monkeypatch.setattr(promotion, "SCREENED_ONE_IN", 3)
+    monkeypatch.setattr(promotion, "screened_one_in", lambda steps: 3)
     monkeypatch.setattr(promotion, "PROMOTED_ONE_IN", 3)
 
 
@@ -46,6 +46,10 @@ def test_rungs_rise_from_nothing_to_the_full_length(steps):
     first, *between, last = rung_steps(steps)
     assert (first, last) == (0, steps) and bool(between) == (steps >= 128)
     assert between == sorted(set(between)) and all(64 <= rung <= steps / 2 for rung in between)
+
+
+def test_longer_trials_are_chosen_from_more_candidates():
+    assert [screened_one_in(steps) for steps in (20, 480, 1000, 10**6)] == [3, 6, 12, 12]
 
 
 def test_a_rung_promotes_only_its_share():

@@ -1,6 +1,6 @@
-"""What version 0.1.0 wrote still opens.
+"""What versions 0.1.0 and 0.2.0 wrote still opens.
 
-format1.zip holds drawn faces, a space that extends `default`, and a run on them with two finished
+Each archive holds drawn faces, a space that extends `default`, and a run on them with two finished
 trials, a finalist and a third trial that was stopped midway. `front.json` is what `front` printed.
 """
 
@@ -15,9 +15,9 @@ from nas_mask.base.files import read_json, write_json
 from nas_mask.search.run import Run
 
 
-@pytest.fixture
-def old(tmp_path):
-    shutil.unpack_archive(ROOT / "tests/format1.zip", tmp_path)
+@pytest.fixture(params=["format1", "format2"])
+def old(request, tmp_path):
+    shutil.unpack_archive(ROOT / f"tests/{request.param}.zip", tmp_path)
     return tmp_path
 
 
@@ -39,7 +39,8 @@ def test_the_same_command_resumes_it_with_its_own_strategy_and_space(old):
     for trials in (3, 4):  # the second time, it has been rewritten in today's format
         api.search(old / "faces", run, space=old / "space.yaml", trials=trials)
     after = Run(run).experiment
-    assert (after.strategy, after.space) == ("tpe", before.space)
+    assert (after.strategy, after.space) == (before.strategy, before.space)
+    assert {record.job.architecture["head"] for record in Run(run).records()} == {"anchor_free"}
     assert api.status(run).trials.complete == 4 and read_json(run / "run.json")["format"] == 2
     assert (run / "trials/0002/metrics.csv").read_text().startswith(log)
     with pytest.raises(UserError, match="cannot be resumed"):

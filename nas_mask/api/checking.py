@@ -64,7 +64,7 @@ def compare(
     # A target that the run is not timed on can still be the one to compare on.
     picked_on = options.target if options.target and opened.timings(options.target) else None
     winners = pick_winners(opened, numbers, max_latency, picked_on)
-    with Launcher() as launcher:
+    with Launcher() as launcher, opened.board.promising_more():
         from nas_mask.analysis import reference_check
         from nas_mask.analysis.contest import Contest, Length
         from nas_mask.analysis.report import write_report

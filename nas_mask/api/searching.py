@@ -18,7 +18,7 @@ from nas_mask.jobs.slurm import Allocation, Submission, submit_workers
 from nas_mask.search.experiment import read_request
 from nas_mask.search.front import Entry, as_table, pick_winners
 from nas_mask.search.front import front as read_front
-from nas_mask.search.run import SEARCH_JOBS, Budget, Run
+from nas_mask.search.run import EVERY_JOB, SEARCH_JOBS, Budget, Run
 from nas_mask.search.status import Status, status_of
 
 DEFAULT_SECONDS = 1800.0
@@ -113,7 +113,7 @@ def worker(
 
         dataset = joined.dataset_here(data)
         participant = Participant.join(joined, dataset, launcher, options.device, workers, watch)
-        participant.search(full_url(budget.storage, storage), deadline, ("",))
+        participant.search(full_url(budget.storage, storage), deadline, EVERY_JOB)
     # The last one out closes; before that, other trials would disturb the quiet pass.
     if not status_of(joined).workers:
         participant.close()

@@ -8,12 +8,13 @@ import json
 import os
 import socket
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import psutil
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from nas_mask.base.files import write_json
 from nas_mask.jobs.records import JOB_FILE, RESULT_FILE, Job
@@ -107,6 +108,23 @@ class Board:
 
     def close(self, lease: Lease) -> None:
         self._path(lease.job).unlink(missing_ok=True)
+
+    @contextmanager
+    def promising_more(self) -> Iterator[None]:
+        """Keeps idle workers waiting, for jobs that depend on those now open."""
+        with ExitStack() as held:
+            with self.lock, suppress(Timeout):
+                held.enter_context(self._promise().acquire(blocking=False))
+            yield
+
+    def expects_more(self) -> bool:
+        """Call it under the lock."""
+        with suppress(Timeout), self._promise().acquire(blocking=False):
+            return False
+        return True
+
+    def _promise(self) -> FileLock:
+        return FileLock(self.root / ".more.lock", mode=0o666)
 
     def _now(self) -> float:
         """By the file server's clock, since nodes' clocks disagree."""

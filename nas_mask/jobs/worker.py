@@ -31,12 +31,18 @@ class Agenda(Protocol):
     prefixes: tuple[str, ...]  # of the jobs that this worker takes
 
     def extend(self) -> bool:
-        """Posts a new job, if there should be one."""
+        """Posts new jobs, if there should be any."""
 
     def settle(self, job: str, result: Result) -> None:
         """Hears of a job that this worker finished."""
 
     def is_done(self) -> bool: ...
+
+
+def next_lease(board: Board, agenda: Agenda, ranks: int) -> Lease | None:
+    """Of an open job, or else of a new one."""
+    lease = board.claim(agenda.prefixes, ranks)
+    return lease or (board.claim(agenda.prefixes, ranks) if agenda.extend() else None)
 
 
 @dataclass
@@ -98,9 +104,7 @@ class Worker:
         for number, slot in enumerate(self._slots):
             if number in self._running or over():
                 continue
-            lease = self._board.claim(agenda.prefixes, slot.ranks)
-            if lease is None and agenda.extend():
-                lease = self._board.claim(agenda.prefixes, slot.ranks)
+            lease = next_lease(self._board, agenda, slot.ranks)
             if lease is None:
                 return
             root = self._board.root

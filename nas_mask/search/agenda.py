@@ -10,7 +10,7 @@ from nas_mask.base.progress import log
 from nas_mask.jobs.records import Job, Result
 from nas_mask.search.front import complete_trials, costs, make_entry
 from nas_mask.search.pareto import best_layers
-from nas_mask.search.run import SEARCH_JOBS, TRIALS, Record, Run, Timings
+from nas_mask.search.run import EVERY_JOB, SEARCH_JOBS, TRIALS, Record, Run, Timings
 from nas_mask.search.space import Choices, Design, Space
 from nas_mask.search.study import Study
 from nas_mask.training.task import STATE_FILE
@@ -38,8 +38,9 @@ class SearchAgenda:
         if self._exhausted or self._has_enough(records):
             return False
         self._study.sync(records, self._timings.calibration_ms)
-        if job := self._new_job(self._study, records):
-            self._run.board.post(f"{TRIALS}/{next_number(records):04}", job)
+        number = self._review(records)
+        if job := self._new_job(self._study, number):
+            self._run.board.post(f"{TRIALS}/{number:04}", job)
         return job is not None
 
     def _has_enough(self, records: Sequence[Record]) -> bool:
@@ -51,14 +52,18 @@ class SearchAgenda:
         """Whether any model is left to train."""
         return not self._exhausted
 
-    def _new_job(
-        self, study: Study, tried: Sequence[Record], parents: Sequence[Choices] = ()
-    ) -> Job | None:
+    def _review(self, tried: Sequence[Record]) -> int:
+        """Takes note of what all workers have proposed. Returns the next candidate's number."""
         self._keys |= {r.number: r.job.key for r in tried if r.number not in self._keys}
-        job = study.propose(next_number(tried), set(self._keys.values()), self._job, parents)
+        return tried[-1].number + 1 if tried else 0
+
+    def _new_job(self, study: Study, number: int, parents: Sequence[Choices] = ()) -> Job | None:
+        job = study.propose(number, set(self._keys.values()), self._job, parents)
         if job is None:
             log.warning("Every model in the space has been proposed.")
             self._exhausted = True
+        else:
+            self._keys[number] = job.key
         return job
 
     def _reopen_jobs(self) -> None:
@@ -118,6 +123,8 @@ class SearchAgenda:
         self._reopen_jobs()
         if self._run.board.offered(self.prefixes, self._run.experiment.gpus_per_trial):
             return False
+        if self.prefixes == EVERY_JOB and self._run.board.expects_more():
+            return False
         return self._has_enough(complete_trials(self._run)) or not self._has_more()
 
     def finish(self) -> None:
@@ -136,7 +143,3 @@ class SearchAgenda:
         ):
             if records[place].number not in wanted:
                 (run.folder / records[place].checkpoint).unlink(missing_ok=True)
-
-
-def next_number(records: Sequence[Record]) -> int:
-    return records[-1].number + 1 if records else 0

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from nas_mask.jobs.records import Job, Result
-from nas_mask.search.agenda import SearchAgenda, next_number
+from nas_mask.search.agenda import SearchAgenda
 from nas_mask.search.candidates import Candidate, candidate_from, rung_of, rung_steps
 from nas_mask.search.front import complete_trials
 from nas_mask.search.pareto import non_dominated
-from nas_mask.search.promotion import next_to_promote
+from nas_mask.search.promotion import next_to_promote, screened_one_in
 from nas_mask.search.run import REPEATS, RUNGS, TRIALS, Record, Run, Timings
 from nas_mask.search.space import Choices, Space
 from nas_mask.search.study import Study
@@ -56,26 +56,28 @@ class HalvingAgenda(SearchAgenda):
             return True
         starts = {c.number for c in candidates if c.choices in self._starts}
         chosen = next_to_promote(candidates, self._rungs, self._limits, starts)
-        if chosen is None and self._post_candidate(histories, candidates):
+        if chosen is None and self._post_candidates(histories, candidates):
             return True
         chosen = chosen or next_to_promote(candidates, self._rungs, self._limits, starts, True)
         return chosen is not None and self._promote(histories[chosen.number][-1])
 
-    def _post_candidate(
+    def _post_candidates(
         self, histories: dict[int, list[Record]], candidates: Sequence[Candidate]
     ) -> bool:
+        """Enough to earn a promotion at once, since looking over a large run takes time."""
         if self._exhausted:
             return False
-        tried = [history[0] for history in histories.values()]
-        number = next_number(tried)
-        parents = self._front(candidates) if number % _SAMPLER_EVERY else []
-        if not parents:
-            heard = filter(None, map(self._first_verdict, histories.values()))
-            self._proposer.sync(list(heard), self._timings.calibration_ms)
-        job = self._new_job(self._proposer, tried, parents)
-        if job:
+        heard = filter(None, map(self._first_verdict, histories.values()))
+        self._proposer.sync(list(heard), self._timings.calibration_ms)
+        first = self._review([history[0] for history in histories.values()])
+        count = 1 if first < len(self._starts) else screened_one_in(self._rungs[-1])
+        front = self._front(candidates)
+        for number in range(first, first + count):
+            job = self._new_job(self._proposer, number, front if number % _SAMPLER_EVERY else [])
+            if job is None:
+                return number > first
             self._run.board.post(f"{RUNGS}/{number:04}-0", job.replace(stop_at=0))
-        return job is not None
+        return True
 
     def _front(self, candidates: Sequence[Candidate]) -> list[Choices]:
         full = self._rungs[-1]

@@ -23,6 +23,7 @@ _SHIPPED_WITH_FORMAT_1 = Path(__file__).with_name("format1.yaml")
 BUDGET_FILE, SAMPLE_FILE = "budget.json", "sample.npz"
 TRIALS, RUNGS, REPEATS, FINALISTS = "trials", "rungs", "repeats", "finalists"
 SEARCH_JOBS = (TRIALS, RUNGS, REPEATS)
+EVERY_JOB = ("",)
 
 
 class Settings(Value):

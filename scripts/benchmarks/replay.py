@@ -22,6 +22,7 @@ from curves import hypervolume_at
 
 from nas_mask.base.files import write_json
 from nas_mask.jobs.records import RUN_FILE, Job, Result
+from nas_mask.jobs.worker import next_lease
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.search import promotion
 from nas_mask.search.agenda import SearchAgenda
@@ -99,8 +100,7 @@ def simulate(run, kind):
     agenda, board = kind(run, SPACE, None, timings, SEARCH_JOBS), run.board
     now, running, finished = 0, [], []
     while now < 60 * MINUTES:
-        while len(running) < WORKERS and agenda.extend():
-            lease = board.claim(SEARCH_JOBS, ranks=1)
+        while len(running) < WORKERS and (lease := next_lease(board, agenda, ranks=1)):
             job = Job.load(run.folder / lease.job)
             earlier = job.continues and Job.load(run.folder / job.continues).stop_at
             result, seconds = result_of(job, earlier)
