@@ -9,6 +9,7 @@ from nas_mask.analysis.contest import LEAST_LEARNT, Contender, Contest, Length
 from nas_mask.analysis.published import PUBLISHED
 from nas_mask.analysis.results import Comparison
 from nas_mask.analysis.verdicts import Verdict, judge, resampled
+from nas_mask.base.progress import log
 from nas_mask.jobs.records import Job
 from nas_mask.models.presets import load_architecture
 from nas_mask.search.space import make_design
@@ -54,6 +55,13 @@ def check(
         dict.fromkeys([*(winner for winner, _ in pairs), *(other for _, other in pairs)])
     )
     named = [_told_apart(contender, distinct, pairs) for contender in distinct]
+    log.info(
+        "Training %d models %d times each, for up to %d steps (--seeds, --steps). "
+        "After Ctrl-C, the same command resumes.",
+        len(named),
+        contest.seeds,
+        max(contender.steps for contender in named),
+    )
     tuned = contest.with_best_rates(named, rates)
     comparison = contest.run(tuned)
     samples = [resampled(contest.matches(contender)) for contender in tuned]

@@ -181,9 +181,8 @@ def predict(
             max_frames=max_frames,
             watch=shown.watch,
         )
-        shown.show(
-            result, lambda r: [f"{r.detections:,} detections in {r.frames:,} images: {r.file}"]
-        )
+        counts = f"Images: {result.frames:,}. Detections: {result.detections:,}."
+        shown.show(result, lambda r: [f"{counts} They are drawn in {out} and listed in {r.file}."])
 
 
 @app.command()

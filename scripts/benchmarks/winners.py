@@ -18,7 +18,7 @@ from nas_mask.models.checkpoint import Model
 from nas_mask.search.front import front
 from nas_mask.search.run import Run
 
-SPEEDUPS = (5, 1)
+FINALISTS = {5: 2, 1: 1}  # how many, at least so many times as fast as YOLO26n
 
 
 say_hardware()
@@ -33,9 +33,11 @@ with tempfile.TemporaryDirectory() as scratch:
     *times, rivals = end_to_end_ms([*detectors, rival], images, 0.5)
     speedups = {entry.trial: rivals / own for entry, own in zip(best, times, strict=True)}
     say(speedups={trial: round(speedup, 2) for trial, speedup in speedups.items()})
+    ranked = [entry.trial for entry in sorted(best, key=lambda entry: -entry.map)]
     winners = [
-        max((e for e in best if speedups[e.trial] >= least), key=lambda e: e.map).trial
-        for least in SPEEDUPS
+        trial
+        for least, count in FINALISTS.items()
+        for trial in [own for own in ranked if speedups[own] >= least][:count]
     ]
     named = [word for trial in winners for word in ("--trial", trial)]
     ours("finalize", run.folder, *named, "--time", "10m", "--device", "cpu")
