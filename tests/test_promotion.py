@@ -52,6 +52,14 @@ def test_longer_trials_are_chosen_from_more_candidates():
     assert [screened_one_in(steps) for steps in (20, 480, 1000, 10**6)] == [3, 6, 12, 12]
 
 
+def test_a_long_search_screens_less_strictly(monkeypatch):
+    monkeypatch.setattr(promotion, "screened_one_in", screened_one_in)
+    sent = [model(n, 2, sent_to=128) for n in range(100)]
+    timed = [model(n, 2) for n in range(100, 1203)]
+    assert next_to_promote([*sent, *timed[:-1]], RUNGS, GOAL) is None
+    assert next_to_promote([*sent, *timed], RUNGS, GOAL) in timed
+
+
 def test_a_rung_promotes_only_its_share():
     two = [model(3, 2, 0.25), model(4, 2, 0.05)]
     assert next_to_promote(two, RUNGS[1:], GOAL) is None

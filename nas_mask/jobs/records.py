@@ -46,7 +46,8 @@ class Job(Value):
         return digest([*parts, self.score_on, self.init])
 
     def save(self, folder: Path) -> None:
-        write_yaml(folder / "architecture.yaml", self.architecture)
+        if self.stop_at != 0:  # most candidates are only timed, and each write waits for the disk
+            write_yaml(folder / "architecture.yaml", self.architecture)
         write_json(folder / JOB_FILE, self.to_json())
 
     @classmethod

@@ -10,6 +10,8 @@ from nas_mask.search.forecast import forecast
 
 PROMOTED_ONE_IN = 2  # from the trained rung
 _FEWEST_SCREENED, _MOST_SCREENED, _STEPS_PER_SCREENED = 3, 12, 80
+# After so many, few are screened out, or a cluster would queue for the run's lock.
+_SCREENED_STRICTLY = 1200
 _MOST_WAITING = 200
 _POINTS = 256
 _SPACING = np.array([0.618034, 0.754878, 0.569840])  # irrational, so that points spread evenly
@@ -20,6 +22,11 @@ Limits = Mapping[str, float | None]  # for each cost that is an objective
 def screened_one_in(trial_steps: int) -> int:
     """One in so many goes on from being timed. The dearer a trial, the more a choice is worth."""
     return min(_MOST_SCREENED, max(_FEWEST_SCREENED, trial_steps // _STEPS_PER_SCREENED))
+
+
+def _screened_in(timed: int, trial_steps: int) -> int:
+    early = min(timed, _SCREENED_STRICTLY)
+    return early // screened_one_in(trial_steps) + (timed - early) // _FEWEST_SCREENED
 
 
 def next_to_promote(
@@ -36,7 +43,7 @@ def next_to_promote(
     for rung in sorted(rungs[:-1], reverse=not last_ones):
         passed = [c for c in candidates if c.reached >= rung and c.number not in exempt]
         waiting = [own for own in passed if own.is_waiting and own.reached == rung]
-        earned = len(passed) // (PROMOTED_ONE_IN if rung else screened_one_in(rungs[-1]))
+        earned = len(passed) // PROMOTED_ONE_IN if rung else _screened_in(len(passed), rungs[-1])
         if waiting and (last_ones or len(passed) - len(waiting) < earned):
             waiting = waiting[-_MOST_WAITING:]
             ahead = [own for own in candidates if own.sent_to > rung and not own.failed]

@@ -21,7 +21,7 @@ from nas_mask.jobs.worker import Worker
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.search.agenda import SearchAgenda
 from nas_mask.search.halving import HalvingAgenda
-from nas_mask.search.run import Run, Timings
+from nas_mask.search.run import EVERY_JOB, Run, Timings
 from nas_mask.search.space import Space
 
 WORKERS, TRIALS = 32, int(sys.argv[1]) if sys.argv[1:] else 2000
@@ -63,7 +63,7 @@ def work(folder):
     run = Run(folder)
     with run.board.lock:
         kind = HalvingAgenda if STRATEGY == "halving" else SearchAgenda
-        agenda = kind(run, Space.parse(run.experiment.space), None, TIMINGS, ("",))
+        agenda = kind(run, Space.parse(run.experiment.space), None, TIMINGS, EVERY_JOB)
     Worker(run.board, InstantLauncher(), [Slot(1)]).work(agenda, lambda: math.inf, lambda _: None)
 
 
