@@ -30,7 +30,7 @@ from nas_mask.jobs.records import Job
 from nas_mask.jobs.resources import plan_slots
 from nas_mask.search.run import Run
 
-OFTEN = {"NAS_MASK_SAVE_SECONDS": 0}
+OFTEN = {"NAS_MASK_SAVE_SECONDS": 0.05}
 
 
 @pytest.fixture

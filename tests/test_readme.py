@@ -10,7 +10,7 @@ from helpers import ROOT, cli
 SHORTER = {
     "search": ["--trials", 4, "--trial-steps", 20],
     "finalize": ["--steps", 20],
-    "compare": ["--steps", 1, "--seeds", 1, "--rates", 1],
+    "compare": ["--steps", 1, "--seeds", 1, "--rates", 1, "--references", "db-yolo"],
 }
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
+from matplotlib.transforms import Bbox
 
 from nas_mask.analysis.results import load_comparison
 from nas_mask.base.errors import UserError
@@ -63,5 +64,17 @@ def write_figure(run: Run, target: str | None, path: Path) -> None:
     caption = f"Trials: {first.steps:,} steps, {first.split} split. "
     caption += f"Timed: {first.target} on {first.device}."
     figure.suptitle(caption, fontsize=9, parse_math=False)
+    _thin_labels(figure)
     with replacing(path) as scratch:
         figure.savefig(scratch, dpi=160)
+
+
+def _thin_labels(figure: Figure) -> None:
+    """Of labels that would overlap, keeps the last: a reference, or else the slower model."""
+    figure.draw_without_rendering()
+    taken: list[Bbox] = []
+    for label in [text for axes in figure.axes for text in reversed(axes.texts)]:
+        if (box := label.get_window_extent()).count_overlaps(taken):
+            label.remove()
+        else:
+            taken.append(box)

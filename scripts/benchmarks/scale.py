@@ -1,4 +1,4 @@
-"""Indexing, start-up, step time and memory as a dataset grows. 50,000 images need 18 GB of disk.
+"""Indexing, start-up, step time and memory as a dataset grows. 50,000 images need 30 GB of disk.
 
 Usage: scale.py [IMAGES ...]
 """
