@@ -36,10 +36,11 @@ def test_a_run_and_its_checkpoints_open_whole(old):
 def test_the_same_command_resumes_it_with_its_own_strategy_and_space(old):
     run, log = old / "run", (old / "run/trials/0002/metrics.csv").read_text()
     before = Run(run).experiment
+    strategy = {1: "tpe", 2: "halving"}[read_json(run / "run.json")["format"]]
     for trials in (3, 4):  # the second time, it has been rewritten in today's format
         api.search(old / "faces", run, space=old / "space.yaml", trials=trials)
     after = Run(run).experiment
-    assert (after.strategy, after.space) == (before.strategy, before.space)
+    assert (after.strategy, after.space) == (strategy, before.space)
     assert {record.job.architecture["head"] for record in Run(run).records()} == {"anchor_free"}
     assert api.status(run).trials.complete == 4 and read_json(run / "run.json")["format"] == 2
     assert (run / "trials/0002/metrics.csv").read_text().startswith(log)
