@@ -1,9 +1,12 @@
 import json
+import subprocess
+import sys
+import warnings
 
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, enliven
+from helpers import TINY, enliven, how_many
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.ops import batched_nms
@@ -14,6 +17,7 @@ from nas_mask.data.cache import ImageCache
 from nas_mask.data.dataset import CROWD, DIFFICULT, Truth
 from nas_mask.metrics.accuracy import score, score_images
 from nas_mask.metrics.resampling import Matches
+from nas_mask.metrics.torch_metric import DetectionAccuracy
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.detections import NMS_IOU, Detections, suppress
@@ -36,7 +40,7 @@ def found(*pairs):
     )
 
 
-def pycocotools_map(truths, detections, classes):
+def pycocotools_evaluator(truths, detections, classes):
     def record(image, box, label, **more):
         x, y, right, bottom = map(float, box)
         return {
@@ -52,7 +56,9 @@ def pycocotools_map(truths, detections, classes):
         "images": [{"id": image} for image in range(len(truths))],
         "categories": [{"id": label} for label in range(classes)],
         "annotations": [
-            record(image, box, label, id=number, iscrowd=int(standing == CROWD), area=1)
+            # COCO ignores a box whose area is out of range, as VOC does a difficult one.
+            record(image, box, label, id=number, iscrowd=int(standing == CROWD))
+            | {"area": 1e11 if standing == DIFFICULT else float(np.prod(box[2:] - box[:2]))}
             for number, (image, box, label, standing) in enumerate(rows, 1)
         ],
     }
@@ -66,7 +72,11 @@ def pycocotools_map(truths, detections, classes):
     evaluator.params.maxDets = [300]
     evaluator.evaluate()
     evaluator.accumulate()
-    precision = evaluator.eval["precision"][..., 0, 0]
+    return evaluator
+
+
+def pycocotools_map(truths, detections, classes):
+    precision = pycocotools_evaluator(truths, detections, classes).eval["precision"][..., 0, 0]
     return precision[0][precision[0] >= 0].mean(), precision[precision >= 0].mean()
 
 
@@ -90,14 +100,67 @@ def random_case(seed, standings):
     return truths, detections
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_map_agrees_with_pycocotools(seed):
-    truths, detections = random_case(seed, [0, 0, 0, 0, CROWD])
+def on_a_grid(images):
+    """Boxes and scores so coarse that overlaps and ranks tie, and detections compete."""
+    coarse = [own._replace(boxes=np.float32((own.boxes / 16).round() * 16)) for own in images]
+    for own in coarse:
+        own.boxes[:, 2:] += 32
+    return [o._replace(scores=o.scores.round(1)) if hasattr(o, "scores") else o for o in coarse]
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("seed", range(how_many(4, 100)))
+def test_map_agrees_with_pycocotools(seed, tied):
+    truths, detections = random_case(seed, [0, 0, 0, 0, CROWD, DIFFICULT])
+    if tied:
+        truths, detections = on_a_grid(truths), on_a_grid(detections)
     ours = score(truths, detections, "abcd")
-    assert (ours.map50, ours.map) == pytest.approx(
-        pycocotools_map(truths, detections, 4), abs=0.001
-    )
+    assert (ours.map50, ours.map) == pytest.approx(pycocotools_map(truths, detections, 4), abs=1e-9)
     assert list(ours.per_class) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("threshold", [0.02, 0.333, 0.9])
+def test_precision_and_recall_are_counted_at_the_threshold(threshold):
+    truths, detections = random_case(0, [0, 0, 0, 0, CROWD, DIFFICULT])
+    kept = [Detections(*(part[own.scores >= threshold] for part in own)) for own in detections]
+    hits, alarms, boxes = np.zeros((3, 4))
+    for own in pycocotools_evaluator(truths, kept, 4).evalImgs:
+        if own and own["aRng"] == [0, 1e10]:
+            judged, matched = ~own["dtIgnore"][0], own["dtMatches"][0] > 0
+            hits[own["category_id"]] += (judged & matched).sum()
+            alarms[own["category_id"]] += (judged & ~matched).sum()
+            boxes[own["category_id"]] += (own["gtIgnore"] == 0).sum()
+    precision, recall = hits[:3] / (hits + alarms)[:3], hits[:3] / boxes[:3]
+    ours = score(truths, detections, "abcd", threshold)
+    assert (ours.threshold, ours.precision, ours.recall, ours.f1) == pytest.approx(
+        (threshold, precision.mean(), recall.mean(), np.mean(2 / (1 / precision + 1 / recall)))
+    )
+    assert ours.map == score(truths, detections, "abcd").map
+
+
+def test_a_score_equal_to_the_threshold_passes():
+    assert score([truth(BOX)], [found((BOX, 0.7))], "a", 0.7).recall == 1
+
+
+def test_scoring_needs_no_torch():
+    program = "import sys, nas_mask.metrics.accuracy; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def _score_on_a_rank(rank, folder):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=3)
+    truths, detections = random_case(0, [0, 0, CROWD, DIFFICULT])
+    metric = DetectionAccuracy("abcd", threshold=0.3)
+    for image in [[*range(1, 30, 3), 0], [n for n in range(30) if n % 3 != 1], []][rank]:
+        metric.update([truths[image]], [detections[image]], [image])
+    with warnings.catch_warnings(action="ignore"):  # the last rank never updated
+        assert metric.compute() == score(truths, detections, "abcd", 0.3)
+    assert len(metric.gathered()[1]) == 30
+
+
+def test_the_metric_gathers_uneven_ranks_and_scores_a_repeated_image_once(tmp_path):
+    torch.multiprocessing.start_processes(_score_on_a_rank, (tmp_path,), 3, start_method="fork")
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -107,7 +170,7 @@ def test_resampled_map_is_the_evaluators_on_the_resample(seed):
     repeats = np.stack([np.ones(30, int), np.bincount(drawn, minlength=30)])
     resample = [[own[image] for image in drawn] for own in (truths, detections)]
     expected = [score(truths, detections, "abcd").map, score(*resample, "abcd").map]
-    assert Matches.of(truths, detections, 4).mean_ap(repeats) == pytest.approx(expected, abs=0.001)
+    assert Matches.of(truths, detections, 4).mean_ap(repeats) == pytest.approx(expected, abs=1e-9)
 
 
 def test_a_missed_object_counts():
@@ -123,10 +186,15 @@ def test_a_false_alarm_on_an_empty_image_counts(order):
 
 
 def test_a_crowded_image_can_score_one():
-    boxes = [(20 * n, 0, 20 * n + 10, 10) for n in range(228)]
-    assert score(
-        [truth(*boxes)], [found(*((box, 0.9) for box in boxes))], "a"
-    ).map == pytest.approx(1)
+    boxes = [(20 * x, 20 * y, 20 * x + 10, 20 * y + 10) for x in range(50) for y in range(40)]
+    result = score([truth(*boxes)], [found(*((box, 0.9) for box in boxes))], "a")
+    assert (result.map, result.recall, result.max_detections) == (1, 1, 4000)
+
+
+@pytest.mark.parametrize(("alarms", "expected"), [(299, 1 / 300), (300, 0)])
+def test_a_sparse_image_is_scored_on_300_detections_of_a_class(alarms, expected):
+    detections = found(*[(ELSEWHERE, 0.9)] * alarms, (BOX, 0.5))
+    assert score([truth(BOX)], [detections], "a").map == pytest.approx(expected)
 
 
 def test_no_detection_scores_zero_and_no_truth_is_an_error():

@@ -1,79 +1,81 @@
-"""The one evaluator: COCO's, through torchmetrics, with up to 300 detections an image."""
+"""The one evaluator: COCO's mAP, and precision and recall at a threshold. It needs no torch."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torchmetrics.detection import MeanAveragePrecision
 
 from nas_mask.base.errors import UserError
-from nas_mask.data.dataset import COUNTED, CROWD, DIFFICULT, Dataset, Truth
-from nas_mask.metrics.scores import RECALLS, Accuracy, ClassAccuracy
-from nas_mask.models.detections import MAX_DETECTIONS, Detections
+from nas_mask.data.dataset import COUNTED, Dataset, Truth
+from nas_mask.metrics.resampling import HIT, MISS, Matches, in_columns, limit_for
+from nas_mask.metrics.scores import Accuracy, ClassAccuracy
+from nas_mask.models.detections import Detections
 
-# COCO ignores a box whose area is out of range, which is how VOC treats a difficult one.
-_IGNORED_AREA = 1e11
+THRESHOLDS = np.arange(5, 96) / 100  # among which the best is sought
 
 
-def score(truths: Sequence[Truth], found: Sequence[Detections], classes: Sequence[str]) -> Accuracy:
+class OperatingPoints(NamedTuple):
+    """At IoU 0.5, for [score thresholds, classes]."""
+
+    precision: np.ndarray
+    recall: np.ndarray
+    f1: np.ndarray
+
+    @classmethod
+    def of(cls, matches: Matches, scores: np.ndarray, thresholds: np.ndarray) -> "OperatingPoints":
+        """`scores` are those of the matched detections, and `thresholds` rise."""
+        boxes = matches.objects.sum(axis=0)
+        # In the scores' own precision, as a detector compares them.
+        passed = np.searchsorted(thresholds.astype(scores.dtype), scores, "right")
+        counts = np.zeros((3, len(thresholds) + 1, len(boxes)), int)
+        np.add.at(counts, (matches.outcomes[:, 0], passed, matches.labels), 1)
+        hits, alarms = counts[[HIT, MISS], :0:-1].cumsum(axis=1)[:, ::-1]
+        return cls(
+            hits / np.maximum(hits + alarms, 1),
+            hits / np.maximum(boxes, 1),
+            2 * hits / np.maximum(hits + alarms + boxes, 1),
+        )
+
+
+def score(
+    truths: Sequence[Truth],
+    found: Sequence[Detections],
+    classes: Sequence[str],
+    threshold: float | None = None,
+) -> Accuracy:
+    """Precision, recall and F1 are at `threshold`, or else at the one with the best mean F1."""
     if not any((truth.standing == COUNTED).any() for truth in truths):
         raise UserError("there is no box to score against")
-    metric = MeanAveragePrecision(
-        max_detection_thresholds=[MAX_DETECTIONS - 2, MAX_DETECTIONS - 1, MAX_DETECTIONS],
-        extended_summary=True,
-        backend="faster_coco_eval",
-        sync_on_compute=False,
-    )
-    metric.update(
-        [{key: torch.from_numpy(v) for key, v in own._asdict().items()} for own in found],
-        [_target(truth) for truth in truths],
-    )
-    result = metric.compute()
-    # [IoU, recall, class] for all areas; -1 marks a class without boxes.
-    precisions, scores = (result[key][..., 0, -1].numpy() for key in ("precision", "scores"))
-    occurs = precisions[0, 0] >= 0
-    labels = result["classes"].reshape(-1).numpy()[occurs]
-    precisions, scores = precisions[..., occurs], scores[..., occurs]
+    labelled, detected = in_columns(truths, found)
+    matches = Matches.between(labelled, detected, len(truths), len(classes))
+    curves = matches.curves()
+    thresholds = THRESHOLDS if threshold is None else np.array([threshold])
+    points = OperatingPoints.of(matches, detected.scores, thresholds)
+    precision, recall, f1 = (own[:, list(curves)].mean(axis=1) for own in points)
+    ties = np.flatnonzero(f1 == f1.max())
+    best = ties[len(ties) // 2]
     return Accuracy(
-        map50=precisions[0].mean(),
-        map=precisions.mean(),
+        map50=np.mean([own[0].mean() for own in curves.values()]),
+        map=np.mean([own.mean() for own in curves.values()]),
+        precision=precision[best],
+        recall=recall[best],
+        f1=f1[best],
+        threshold=thresholds[best],
         images=len(truths),
-        max_detections=MAX_DETECTIONS,
+        max_detections=limit_for(truths),
         per_class={
             classes[label]: ClassAccuracy(
                 map50=own[0].mean(), map=own.mean(), precisions=own[0].round(3).tolist()
             )
-            for label, own in zip(labels, precisions.transpose(2, 0, 1), strict=True)
+            for label, own in curves.items()
         },
-        **_best_operating_point(precisions[0], scores[0]),
     )
 
 
-def score_images(dataset: Dataset, images: np.ndarray, found: Sequence[Detections]) -> Accuracy:
-    return score([dataset.truth(image) for image in images], found, dataset.classes)
-
-
-def _target(truth: Truth) -> dict[str, torch.Tensor]:
-    return {
-        "boxes": torch.from_numpy(truth.boxes),
-        "labels": torch.from_numpy(truth.labels),
-        "iscrowd": torch.from_numpy(truth.standing == CROWD).long(),
-        "area": torch.from_numpy(np.where(truth.standing == DIFFICULT, _IGNORED_AREA, 0)),
-    }
-
-
-def _best_operating_point(precisions: np.ndarray, scores: np.ndarray) -> dict[str, float]:
-    """The one score threshold with the best mean F1, read off the [recall, class] curves."""
-    thresholds = np.linspace(0.05, 0.95, 91)
-    reached = (scores[1:] >= thresholds[:, None, None]).sum(axis=1)
-    recall = RECALLS[reached]
-    precision = np.take_along_axis(precisions, reached, axis=0) * (reached > 0)
-    f1 = (2 * precision * recall / np.maximum(precision + recall, 1e-9)).mean(axis=1)
-    ties = np.flatnonzero(f1 == f1.max())
-    best = ties[len(ties) // 2]
-    return {
-        "precision": precision[best].mean(),
-        "recall": recall[best].mean(),
-        "f1": f1[best],
-        "threshold": round(thresholds[best], 2),
-    }
+def score_images(
+    dataset: Dataset,
+    images: np.ndarray,
+    found: Sequence[Detections],
+    threshold: float | None = None,
+) -> Accuracy:
+    return score([dataset.truth(image) for image in images], found, dataset.classes, threshold)

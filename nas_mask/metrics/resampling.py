@@ -1,22 +1,20 @@
-"""mAP over resampled images, for confidence intervals.
-
-The evaluator takes a second a pass and a bootstrap needs hundreds, so detections are matched once
-here, by COCO's rule, and only the counting is repeated. Tests hold this to the evaluator.
-"""
+"""Matched detections, and the average precision that they give on any resample of the images."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from nas_mask.base.files import write_bytes
-from nas_mask.data.dataset import COUNTED, CROWD, Truth
+from nas_mask.data.dataset import COUNTED, Truth
+from nas_mask.metrics.matching import Boxes, assign, detection_limit, overlapping
+from nas_mask.metrics.scores import RECALLS
 from nas_mask.models.detections import Detections
 
-_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 MISS, HIT, IGNORED = 0, 1, 2
+_CELLS_AT_ONCE = 2**18
 
 
 class Matches(NamedTuple):
@@ -29,15 +27,19 @@ class Matches(NamedTuple):
 
     @classmethod
     def of(cls, truths: Sequence[Truth], found: Sequence[Detections], classes: int) -> "Matches":
-        order = np.argsort(-np.concatenate([own.scores for own in found]), kind="stable")
-        return cls(
-            np.repeat(np.arange(len(found)), [len(own.scores) for own in found])[order],
-            np.concatenate([own.labels for own in found])[order],
-            np.concatenate([_outcomes(*pair) for pair in zip(truths, found, strict=True)])[order],
-            np.array(
-                [np.bincount(t.labels[t.standing == COUNTED], minlength=classes) for t in truths]
-            ),
-        )
+        return cls.between(*in_columns(truths, found), len(truths), classes)
+
+    @classmethod
+    def between(cls, labelled: Boxes, detected: Boxes, images: int, classes: int) -> "Matches":
+        """A detection that does not count is ignored unless it finds a box that does."""
+        pairs = overlapping(detected, labelled, 0.5)
+        taken = assign(pairs, labelled.standing, len(detected.labels))
+        counted = labelled.standing == COUNTED
+        outcomes = np.append(np.where(counted, HIT, IGNORED), MISS).astype(np.int8)[taken]
+        outcomes[(detected.standing != COUNTED)[:, None] & (taken < 0)] = IGNORED
+        objects = np.zeros((images, classes), np.int32)
+        np.add.at(objects, (labelled.images[counted], labelled.labels[counted]), 1)
+        return cls(detected.images, detected.labels, outcomes, objects)
 
     def save(self, path: Path) -> None:
         content = io.BytesIO()
@@ -49,43 +51,65 @@ class Matches(NamedTuple):
         with np.load(path) as stored:
             return cls(*stored.values())
 
+    def curves(self) -> dict[int, np.ndarray]:
+        """For each class that occurs: the precision at [IoU thresholds, RECALLS]."""
+        curves = {}
+        for label, _, heights, widths in self._steps(np.ones((1, len(self.objects)), int)):
+            reached = np.arange(len(RECALLS)) < widths[0].sum(axis=1, keepdims=True)
+            curves[label] = np.zeros(reached.shape)
+            curves[label][reached] = np.repeat(heights, widths.ravel())
+        return curves
+
     def mean_ap(self, repeats: np.ndarray) -> np.ndarray:
         """mAP50-95 for each row of [samples, images], which says how often an image is drawn."""
-        totals = repeats @ self.objects
-        scores = np.zeros(totals.shape)
-        for label in np.flatnonzero(totals.any(axis=0)):
-            own = self.labels == label
-            images, outcomes = self.images[own], self.outcomes[own]
+        sums, classes = np.zeros((2, len(repeats)))
+        for _, samples, heights, widths in self._steps(repeats):
+            sums[samples] += (heights * widths).sum(axis=2).mean(axis=1) / len(RECALLS)
+            classes[samples] += 1
+        return sums / np.maximum(classes, 1)
+
+    def _steps(
+        self, repeats: np.ndarray
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+        """Precision-recall curves as steps at [samples, IoU thresholds, detections].
+
+        Yields a class, some samples in which it occurs, each step's precision, and how many of
+        RECALLS the step spans.
+        """
+        totals = repeats.astype(float) @ self.objects
+        order = np.argsort(self.labels, kind="stable")
+        starts = np.searchsorted(self.labels[order], np.arange(totals.shape[1] + 1))
+        for label in np.flatnonzero(totals.any(axis=0)).tolist():
+            rows = order[starts[label] : starts[label + 1]]
             # Precision only rises at a hit, so other rows matter only through a running count.
-            matter = np.flatnonzero(outcomes.any(axis=1))
-            hits, ignored = (kind == outcomes[matter].T for kind in (HIT, IGNORED))
-            for sample in np.flatnonzero(totals[:, label]) if len(matter) else ():
-                weights = repeats[sample, images]
-                found = (hits * weights[matter]).cumsum(axis=1)
-                judged = weights.cumsum()[matter] - (ignored * weights[matter]).cumsum(axis=1)
+            matter = np.flatnonzero(self.outcomes[rows].any(axis=1))
+            hits, ignored = (
+                np.equal(self.outcomes[rows[matter]].T, kind) for kind in (HIT, IGNORED)
+            )
+            images = self.images[rows[: matter.max(initial=-1) + 1]]
+            occurs = np.flatnonzero(totals[:, label])
+            step = max(1, _CELLS_AT_ONCE // max(hits.size, len(images), 1))
+            for samples in np.split(occurs, range(step, len(occurs), step)):
+                every = repeats[samples][:, None, images]
+                weights = every[..., matter]
+                found = (hits * weights).cumsum(axis=2)
+                judged = every.cumsum(axis=2)[..., matter]
+                if ignored.any():
+                    judged = judged - (ignored * weights).cumsum(axis=2)
                 precision = found / np.maximum(judged, 1)
-                envelope = np.maximum.accumulate(precision[:, ::-1], axis=1)[:, ::-1]
-                recalls = np.diff(100 * found // totals[sample, label], axis=1, prepend=-1)
-                scores[sample, label] = (envelope * recalls).sum(axis=1).mean() / 101
-        return scores.sum(axis=1) / np.maximum((totals > 0).sum(axis=1), 1)
+                heights = np.maximum.accumulate(precision[..., ::-1], axis=2)[..., ::-1]
+                reached = np.searchsorted(
+                    RECALLS, found / totals[samples, label, None, None], "right"
+                )
+                yield label, samples, heights, np.diff(reached, axis=2, prepend=0)
 
 
-def _outcomes(truth: Truth, found: Detections) -> np.ndarray:
-    outcomes = np.zeros((len(found.scores), len(_THRESHOLDS)), np.int8)
-    boxes, wanted = found.boxes[:, None].astype(float), truth.boxes.astype(float)
-    sides = np.minimum(boxes[..., 2:], wanted[:, 2:]) - np.maximum(boxes[..., :2], wanted[:, :2])
-    shared = sides.clip(min=0).prod(axis=2)
-    own, theirs = ((b[..., 2:] - b[..., :2]).prod(axis=-1) for b in (boxes, wanted))
-    crowd, counted = truth.standing == CROWD, truth.standing == COUNTED
-    overlaps = shared / np.where(crowd, own, own + theirs - shared)
-    overlaps *= found.labels[:, None] == truth.labels
-    free = np.ones((len(_THRESHOLDS), len(wanted)), bool)
-    for row in np.flatnonzero((overlaps >= _THRESHOLDS[0]).any(axis=1)):
-        possible = free & (overlaps[row] >= _THRESHOLDS[:, None])
-        best = (possible * (overlaps[row] + counted)).argmax(
-            axis=1
-        )  # a box that counts comes first
-        matched = np.flatnonzero(possible.any(axis=1))
-        outcomes[row, matched] = np.where(counted[best[matched]], HIT, IGNORED)
-        free[matched, best[matched]] = crowd[best[matched]]
-    return outcomes
+def in_columns(truths: Sequence[Truth], found: Sequence[Detections]) -> tuple[Boxes, Boxes]:
+    """The labelled boxes, and the detections that are scored against them."""
+    if len(truths) != len(found):
+        raise ValueError(f"{len(truths)} images have labels, but {len(found)} have detections")
+    return Boxes.labelled(truths), Boxes.detected(found, limit_for(truths))
+
+
+def limit_for(truths: Sequence[Truth]) -> int:
+    return detection_limit(max(len(truth.labels) for truth in truths))

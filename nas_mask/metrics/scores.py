@@ -1,4 +1,4 @@
-"""What scoring yields. Apart from the evaluator, so that reading a result needs no torch."""
+"""What scoring yields."""
 
 import numpy as np
 
