@@ -13,6 +13,8 @@ import psutil
 import pytest
 import torch
 
+from nas_mask.data.shape import InputShape
+
 ROOT = Path(__file__).parents[1]
 SHARED = Path(os.environ.get("NAS_MASK_DATASETS", ROOT.parent / "shared" / "data"))
 COMMAND = [sys.executable, "-m", "nas_mask"]
@@ -97,6 +99,10 @@ def all_gone(processes):
     return not any(map(lives, processes))
 
 
+def shape(size):
+    return InputShape.parse(size)
+
+
 def photo(seed, width=200, height=160):
     """An RGB image unlike that of any other seed."""
     patches = np.random.default_rng(seed).integers(0, 256, (5, 6, 3), np.uint8)
@@ -123,7 +129,7 @@ def enliven(network, size):
         for module in network.modules():
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.momentum, module.eps = 1.0, 0.05
-        network.train()(torch.randn(8, 3, size, size))
+        network.train()(torch.randn(8, *shape(size).chw))
         for module in network.modules():
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.running_var += module.eps

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from helpers import put
+from helpers import put, shape
 
 from nas_mask.data import cache as cache_module
 from nas_mask.data.augmentation import Augmentation
@@ -32,8 +32,8 @@ def discs(tmp_path_factory):
     return read_dataset(folder)
 
 
-def sampler(dataset, seed=0, rank=0, ranks=1, **settings):
-    cache = ImageCache(dataset, 192)
+def sampler(dataset, seed=0, rank=0, ranks=1, size=192, **settings):
+    cache = ImageCache(dataset, shape(size))
     return Sampler(
         dataset, dataset.splits["all"], cache, Augmentation(**settings), seed, rank, ranks
     ), cache
@@ -50,9 +50,10 @@ def sampler(dataset, seed=0, rank=0, ranks=1, **settings):
     ],
     ids=str,
 )
-def test_boxes_follow_their_objects(settings, discs):
+@pytest.mark.parametrize("size", [192, "224x128"])
+def test_boxes_follow_their_objects(size, settings, discs):
     settings = {"colour": 0, **settings}
-    batches, errors = Batches(*sampler(discs, **settings), CPU), []
+    batches, errors = Batches(*sampler(discs, size=size, **settings), CPU), []
     for step in range(6):
         batch = batches.at(step, 0)
         images = (batch.images(Augmentation(**settings)) / PIXEL_SCALE + GREY).numpy()
@@ -71,12 +72,12 @@ def test_boxes_follow_their_objects(settings, discs):
 
 
 def test_sampling_matches_opencv(dataset):
-    cache = ImageCache(dataset, 192)
+    cache = ImageCache(dataset, shape(192))
     settings = Augmentation(mosaic=0, rotate=30)
     plan = Sampler(dataset, dataset.splits["train"], cache, settings, 0).plan(0, 0)
     cache.fetch(plan.images[0])
     views, offsets = torch.from_numpy(plan.views[0]), torch.from_numpy(plan.offsets[0])
-    packed = sample_views(torch.from_numpy(cache.pixels), views, offsets, plan.side)
+    packed = sample_views(torch.from_numpy(cache.pixels), views, offsets, plan.canvas)
     for canvas, view, offset in zip(
         packed.numpy(), plan.views[0, :, 0, 0], offsets[:, 0, 0], strict=True
     ):
@@ -111,7 +112,7 @@ def test_mosaic_stops_when_told(discs):
 
 
 def test_crops_grow_with_the_objects():
-    assert [crop_side(np.full((9, 2), side), 320) for side in (10, 90, 250)] == [128, 160, 320]
+    assert [crop_side(np.full((9, 2), side)) for side in (10, 90, 250)] == [128, 160, 448]
 
 
 def test_streaming_gives_the_same_batches(discs, monkeypatch):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from helpers import put
+from helpers import put, shape
 
 from nas_mask.base.errors import DiskError, UserError
 from nas_mask.base.machine import CACHE_VARIABLE
@@ -40,7 +40,7 @@ def decoded(monkeypatch):
 
 def assert_true_to_the_files(cache, dataset):
     for image in EVERY:
-        expected = fit(load_image(dataset.path(image)), cache.side)
+        expected = fit(load_image(dataset.path(image)), cache.shape)
         np.testing.assert_array_equal(cache.image(image)[..., :3], expected)
 
 
@@ -48,41 +48,41 @@ def test_a_step_decodes_only_what_it_shows(scenes, decoded):
     settings = Augmentation(batch=1)
 
     def first_batch():
-        cache = ImageCache(scenes, 128)
+        cache = ImageCache(scenes, shape(128))
         sampler = Sampler(scenes, EVERY, cache, settings, 0)
         return Batches(sampler, cache, torch.device("cpu")).at(0, 0).images(settings)
 
-    prepare_cache(scenes, [128])
+    prepare_cache(scenes, [shape(128)])
     early = first_batch()
     assert 1 <= len(decoded) <= 4
-    prepare_cache(scenes, [128], whole=True)
+    prepare_cache(scenes, [shape(128)], whole=True)
     assert len(decoded) == COUNT
     assert torch.equal(first_batch(), early)
 
 
 def test_large_images_are_decoded_once_for_all_sizes(scenes, decoded):
-    prepare_cache(scenes, [512, 640])
+    prepare_cache(scenes, [shape(512), shape(640)])
     assert not decoded
-    prepare_cache(scenes, [64, 96])
+    prepare_cache(scenes, [shape(64), shape(96)])
     for side in (64, 96):
-        assert_true_to_the_files(ImageCache(scenes, side), scenes)
+        assert_true_to_the_files(ImageCache(scenes, shape(side)), scenes)
     assert len(decoded) == COUNT
 
 
 def test_pages_lost_in_a_crash_are_written_again(scenes, tmp_path):
-    prepare_cache(scenes, [96], whole=True)
+    prepare_cache(scenes, [shape(96)], whole=True)
     (path,) = (tmp_path / "cache").glob("images-*")
     random = np.random.default_rng(0)
     with open(path, "r+b") as file:
         for page in random.integers(path.stat().st_size // 4096, size=20):
             file.seek(4096 * page)
             file.write(bytes(4096))
-    assert_true_to_the_files(ImageCache(scenes, 96), scenes)
+    assert_true_to_the_files(ImageCache(scenes, shape(96)), scenes)
 
 
 def test_readers_may_fill_one_cache_at_once(scenes):
     def read(_):
-        assert_true_to_the_files(ImageCache(scenes, 256), scenes)
+        assert_true_to_the_files(ImageCache(scenes, shape(256)), scenes)
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(read, range(4)))
@@ -91,13 +91,13 @@ def test_readers_may_fill_one_cache_at_once(scenes):
 def test_a_changed_image_is_refused(scenes):
     put(scenes.path(0), scenes.path(1).read_bytes())
     with pytest.raises(UserError, match="the data changed"):
-        ImageCache(scenes, 128).image(0)
+        ImageCache(scenes, shape(128)).image(0)
 
 
 def test_room_is_made_from_other_sizes_but_not_from_the_wanted(scenes, tmp_path, monkeypatch):
-    prepare_cache(scenes, [64, 96])
+    prepare_cache(scenes, [shape(64), shape(96)])
     usage = shutil.disk_usage(tmp_path)._replace(free=0)
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
     with pytest.raises(DiskError, match="--cache-dir"):
-        prepare_cache(scenes, [64, 128])
+        prepare_cache(scenes, [shape(64), shape(128)])
     assert [path.stem[-3:] for path in (tmp_path / "cache").glob("images-*")] == ["-64"]

@@ -35,7 +35,7 @@ def shipped(trained, tmp_path_factory):
 def check_both_runtimes(architecture, folder):
     torch.manual_seed(0)
     size = architecture.size
-    network, image = enliven(Network(architecture, 2), size), torch.randn(1, 3, size, size)
+    network, image = enliven(Network(architecture, 2), size), torch.randn(1, *size.chw)
     write_ncnn(network, folder / "model.ncnn.param")
     runtimes = {
         "ncnn": NcnnRuntime(folder / "model.ncnn.param"),

@@ -6,7 +6,17 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, cli_json, finish, needs_gpu, random_designs, start, wait_for, write_yaml
+from helpers import (
+    TINY,
+    cli_json,
+    finish,
+    needs_gpu,
+    random_designs,
+    shape,
+    start,
+    wait_for,
+    write_yaml,
+)
 
 from nas_mask import api
 from nas_mask.data.cache import ImageCache
@@ -29,7 +39,7 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 
 
 def batches(dataset, recipe, device, size=128):
-    cache = ImageCache(dataset, size)
+    cache = ImageCache(dataset, shape(size))
     return Batches(Sampler(dataset, dataset.splits["train"], cache, recipe, 0), cache, device)
 
 
@@ -45,7 +55,7 @@ def test_batches_and_losses_are_the_cpus(head, share, dataset, monkeypatch):
     )
     maps, loss = (
         model.network(here.images(recipe)),
-        DetectionLoss(model.signature, recipe, here.side),
+        DetectionLoss(model.signature, recipe, here.canvas),
     )
     expected = loss(maps, here.targets)
     got = loss.to(GPU)([level.to(GPU) for level in maps], there.targets)

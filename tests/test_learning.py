@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import TINY
+from helpers import TINY, shape
 from torchvision import ops
 
 from nas_mask.data.demo import draw_dataset
@@ -119,7 +119,7 @@ def test_eiou_by_hand():
 def test_padding_changes_nothing_and_empty_batches_train(head):
     model = Model.untrained(Architecture.parse(TINY | {"head": head}), ("a", "b"))
     loss, maps = (
-        DetectionLoss(model.signature, Recipe(), 64),
+        DetectionLoss(model.signature, Recipe(), shape(64)),
         model.network(torch.randn(2, 3, 64, 64)),
     )
     rows = [[0, 1, 2, 2, 12, 14], [1, 0, 30, 20, 64, 64], [1, 1, 61, 61, 63, 63]]
@@ -138,7 +138,7 @@ def test_padding_changes_nothing_and_empty_batches_train(head):
 def test_anchor_heads_answer_in_the_papers_cells(head, centres):
     signature = Model.untrained(Architecture.parse(TINY | {"head": head}), ("a",)).signature
     signature = signature.replace(priors=[(2, 2)] * 3 + [(20, 20), (99, 99), (99, 99)])
-    assigner = ASSIGNERS[head](signature, 64)
+    assigner = ASSIGNERS[head](signature, shape(64))
     targets = Targets.unpack(torch.tensor([[0.0, 0, 7, 21, 27, 41]]))
     matches = assigner(torch.zeros(1, len(assigner.priors), 6), targets)
     chosen = assigner.priors[matches.prior[matches.weight > 0]].tolist()

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from helpers import TINY, enliven, how_many
+from helpers import TINY, enliven, how_many, shape
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.ops import batched_nms
@@ -220,7 +220,7 @@ def test_a_barely_trained_model_scores_the_same_at_any_batch_size(dataset):
     torch.manual_seed(0)
     model = Model.untrained(Architecture.parse(TINY), dataset.classes)
     enliven(model.network, 64)
-    images, cache = dataset.splits["val"], ImageCache(dataset, 64)
+    images, cache = dataset.splits["val"], ImageCache(dataset, shape(64))
     one, many = (
         score_images(dataset, images, detect_cached(model, dataset, images, cache, n))
         for n in (1, 32)

@@ -35,7 +35,7 @@ def test_a_space_is_narrowed_and_extended(tmp_path):
     space = load_space(str(write_yaml(tmp_path / "mine.yaml", {"extends": "papers", "axes": axes})))
     for choices in (space.draw(random.Random(seed)) for seed in range(30)):
         architecture, recipe = space.design(choices)
-        assert (architecture.size, architecture.block[0]) == (256, "shuffle")
+        assert (architecture.size.to_json(), architecture.block[0]) == (256, "shuffle")
         assert recipe.lr in (0.001, 0.003)
         assert ("attention_sites" in choices) == (choices["attention"] == "eca")
         assert "entry" not in choices
@@ -52,7 +52,7 @@ def test_the_docs_space_loads(tmp_path):
     text = (ROOT / "docs/spaces.md").read_text().split("## A space")[1].split("```")[1]
     space = load_space(str(put(tmp_path / "mine.yaml", text.removeprefix("yaml"))))
     architecture, recipe = space.example()
-    assert (architecture.size, recipe.batch, recipe.mosaic_tiles) == (256, 32, 6)
+    assert (architecture.size.to_json(), recipe.batch, recipe.mosaic_tiles) == (256, 32, 6)
 
 
 def test_a_space_as_people_type_it(tmp_path):

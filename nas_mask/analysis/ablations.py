@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from nas_mask.analysis.contest import Contender
+from nas_mask.data.shape import Size
 from nas_mask.models.presets import PRESETS
 from nas_mask.search.space import make_design
 
@@ -12,7 +13,7 @@ class Ablation(NamedTuple):
     changes: dict[str, dict[str, Any]]
     rows: list[tuple[int, ...]]  # places in `changes`
 
-    def contenders(self, size: int | None, steps: int) -> list[Contender]:
+    def contenders(self, size: Size | None, steps: int) -> list[Contender]:
         made = []
         for row in self.rows:
             names = tuple(list(self.changes)[place] for place in row)

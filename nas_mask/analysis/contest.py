@@ -157,7 +157,7 @@ class Contest:
             latency_ms=speed.latency_ms,
             end_to_end_ms=speed.end_to_end_ms,
             fps=1000 / (speed.end_to_end_ms or speed.latency_ms),
-            size=contender.architecture.size,
+            size=contender.architecture.size.to_json(),
             steps=contender.steps,
             lr=contender.recipe.rate,
             still_improving=bool(gain > _STILL_IMPROVING or means["map"] < LEAST_LEARNT),

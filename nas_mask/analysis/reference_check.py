@@ -37,7 +37,7 @@ def pair_up(
 
 
 def same_terms(winner: Contender, preset: str) -> Contender:
-    architecture = load_architecture(preset, winner.architecture.size)
+    architecture = load_architecture(preset, winner.architecture.size.to_json())
     return Contender(preset, architecture, winner.recipe, winner.steps, reference=True)
 
 

@@ -6,6 +6,7 @@ from nas_mask.analysis.published import Published
 from nas_mask.analysis.verdicts import Verdict
 from nas_mask.base.files import read_json
 from nas_mask.base.values import Value
+from nas_mask.data.shape import Size
 from nas_mask.metrics.scores import ClassAccuracy
 
 COMPARISON_FILE = "comparison.json"
@@ -30,7 +31,7 @@ class Measured(Value):
     latency_ms: float
     end_to_end_ms: float | None
     fps: float  # end to end, where that can be measured
-    size: int
+    size: Size
     steps: int
     lr: float
     still_improving: bool

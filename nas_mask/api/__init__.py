@@ -7,9 +7,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nas_mask.api.checking import ablate, compare, report
-    from nas_mask.api.inspecting import data, info
-    from nas_mask.api.searching import finalize, front, search, status, submit, worker
+    from nas_mask.api.checking import ablate, compare
+    from nas_mask.api.describing import info
+    from nas_mask.api.inspecting import data
+    from nas_mask.api.reporting import front, report
+    from nas_mask.api.searching import finalize, search, status, submit, worker
     from nas_mask.api.shipping import bench, evaluate, export
     from nas_mask.api.training import train
     from nas_mask.api.using import monitor, predict
@@ -19,9 +21,11 @@ if TYPE_CHECKING:
     from nas_mask.deploy.detector import Detector
 
 _HOMES = {
-    "api.checking": ("ablate", "compare", "report"),
-    "api.inspecting": ("data", "info"),
-    "api.searching": ("finalize", "front", "search", "status", "submit", "worker"),
+    "api.checking": ("ablate", "compare"),
+    "api.describing": ("info",),
+    "api.inspecting": ("data",),
+    "api.reporting": ("front", "report"),
+    "api.searching": ("finalize", "search", "status", "submit", "worker"),
     "api.shipping": ("bench", "evaluate", "export"),
     "api.training": ("train",),
     "api.using": ("monitor", "predict"),

@@ -1,4 +1,4 @@
-"""`report`, `compare` and `ablate`."""
+"""`compare` and `ablate`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ from nas_mask.base.files import write_json
 from nas_mask.base.progress import Watcher, unwatched
 from nas_mask.base.values import choose, listed
 from nas_mask.data.dataset import DATASET_FILE, Dataset
+from nas_mask.data.shape import Size
 from nas_mask.jobs.board import Board
 from nas_mask.jobs.launcher import Launcher
 from nas_mask.jobs.records import Job, Result
@@ -18,14 +19,6 @@ from nas_mask.search.run import Run
 
 ABLATION_FILE = "ablation.json"
 _SAVING_SECONDS = 3
-
-
-def report(run: PathLike, *, target: str | None = None) -> Path:
-    """Writes `run/report.html`, and returns its path."""
-    opened = Run(run)
-    from nas_mask.analysis.report import write_report
-
-    return write_report(opened, target=Options.of(target=target).target)
 
 
 def compare(
@@ -104,7 +97,7 @@ def ablate(
     epochs: float | None = None,
     steps: int | None = None,
     time: Duration | None = None,
-    size: int | None = None,
+    size: Size | None = None,
     target: str | None = None,
     workers: int | None = None,
     device: str = "auto",

@@ -1,4 +1,4 @@
-"""`search`, `worker`, `submit`, `status`, `front` and `finalize`.
+"""`search`, `worker`, `submit`, `status` and `finalize`.
 
 The launcher is started before anything imports torch, so that both import at the same time.
 """
@@ -11,12 +11,11 @@ from pathlib import Path
 
 from nas_mask.api.arguments import Duration, Options, PathLike
 from nas_mask.base.errors import UserError
-from nas_mask.base.files import write_csv
 from nas_mask.base.progress import Watcher, unwatched
 from nas_mask.jobs.launcher import STORAGE_VARIABLE, Launcher
 from nas_mask.jobs.slurm import Allocation, Submission, submit_workers
 from nas_mask.search.experiment import read_request
-from nas_mask.search.front import Entry, as_table, pick_winners
+from nas_mask.search.front import Entry, pick_winners
 from nas_mask.search.front import front as read_front
 from nas_mask.search.run import EVERY_JOB, SEARCH_JOBS, Budget, Run
 from nas_mask.search.status import Status, status_of
@@ -150,25 +149,6 @@ def submit(
 def status(run: PathLike) -> Status:
     """Progress, workers, and failures with their causes."""
     return status_of(Run(run))
-
-
-def front(
-    run: PathLike,
-    *,
-    target: str | None = None,
-    csv: PathLike | None = None,
-    plot: PathLike | None = None,
-) -> list[Entry]:
-    """The Pareto front, from fastest to slowest. It may also be written as CSV, PNG, SVG or PDF."""
-    opened, target = Run(run), Options.of(target=target).target
-    best = read_front(opened, target)
-    if csv:
-        write_csv(Path(csv), *as_table(best))
-    if plot:
-        from nas_mask.analysis.figure import write_figure
-
-        write_figure(opened, target, Path(plot))
-    return best
 
 
 def finalize(

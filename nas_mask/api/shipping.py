@@ -10,6 +10,7 @@ from nas_mask.base.progress import log
 from nas_mask.base.values import choose
 from nas_mask.data.dataset import DATASET_FILE, Dataset
 from nas_mask.data.readers.listing import split_named
+from nas_mask.data.shape import Size
 from nas_mask.deploy.benchmark import Speed, bench_export, bench_models
 from nas_mask.deploy.detector import Detector
 from nas_mask.deploy.evaluation import detect_split, score_split
@@ -97,7 +98,7 @@ def bench(
     source: PathLike,
     *,
     target: str | None = None,
-    size: int | None = None,
+    size: Size | None = None,
     classes: int = 3,
     data: PathLike | None = None,
 ) -> Speed | list[Entry]:

@@ -10,6 +10,7 @@ from nas_mask.base.errors import UserError
 from nas_mask.base.progress import Progress, Watcher, log, unwatched
 from nas_mask.base.values import plain
 from nas_mask.data.cache import prepare_cache
+from nas_mask.data.shape import Size
 from nas_mask.data.splits import announce
 from nas_mask.jobs.records import MODEL_FILE, Job
 from nas_mask.jobs.resources import plan_slots, visible_gpus
@@ -41,7 +42,7 @@ def train(
     epochs: float | None = None,
     steps: int | None = None,
     time: Duration | None = None,
-    size: int | None = None,
+    size: Size | None = None,
     seed: int = 0,
     recipe: PathLike | Recipe = "default",
     init: PathLike | None = None,

@@ -25,6 +25,11 @@ class StopRequest:
                 continue  # nohup
             self._previous.setdefault(number, signal.signal(number, self._note))
 
+    def pass_on(self) -> None:
+        """After the block: lets a signal that was held off take its usual course."""
+        if self.received is not None:
+            signal.raise_signal(self.received)
+
     def _note(self, number: int, frame: object) -> None:
         self.received = number
 

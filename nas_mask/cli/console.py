@@ -20,7 +20,7 @@ from nas_mask.base.errors import Interrupted
 from nas_mask.base.machine import CACHE_VARIABLE
 from nas_mask.base.plugins import load_plugins, use_plugin
 from nas_mask.base.progress import Progress, log
-from nas_mask.cli.tables import front_table
+from nas_mask.cli.tables.search import front_table
 
 _PLAIN_SECONDS = 15
 _LIVE_ROWS = 15

@@ -1,6 +1,7 @@
 """The entry point: turns errors and signals into messages and exit statuses."""
 
 import atexit
+import importlib
 import io
 import os
 import signal
@@ -12,8 +13,11 @@ import typer
 
 from nas_mask import __version__
 from nas_mask.base.errors import Interrupted, UserError
-from nas_mask.cli import model_commands, search_commands  # noqa: F401  (they add the commands)
 from nas_mask.cli.options import app
+
+# Each adds its commands, and `--help` lists them in this order.
+for _group in ("data", "train", "search", "report", "compare", "deploy"):
+    importlib.import_module(f"nas_mask.cli.{_group}_commands")
 
 
 def _print_version(asked: bool) -> None:

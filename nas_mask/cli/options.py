@@ -36,7 +36,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothi
 Time = Annotated[str | None, Option(help="A limit on the whole command, such as 90s, 30m or 2h.")]
 Epochs = Annotated[float | None, Option(help="The length of a training, in passes over the data.")]
 Steps = Annotated[int | None, Option(help="The length of a training, in optimiser steps.")]
-Size = Annotated[int | None, Option(help="The input's side in pixels, a multiple of 32.")]
+Size = Annotated[
+    str | None, Option(help="The input, as 320 or as width by height, 448x256; multiples of 32.")
+]
 Classes = Annotated[int, Option(help="The number of classes.")]
 Seeds = Annotated[int, Option(help="Trainings of each model.")]
 Labels = Annotated[str | None, Option(help="voc, yolo or coco, if the folder holds several.")]

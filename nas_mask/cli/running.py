@@ -1,6 +1,7 @@
 """What commands need once they run, imported late so that `--help` stays quick."""
 
 import importlib
+import shlex
 import time
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,5 +21,10 @@ def screen(
     return console.screen(as_json, cache_dir, plugins)
 
 
-def tables() -> Any:
-    return importlib.import_module("nas_mask.cli.tables")
+def tables(group: str) -> Any:
+    return importlib.import_module(f"nas_mask.cli.tables.{group}")
+
+
+def command_on(run: Path, command: str, *more: str) -> str:
+    """A command line to suggest."""
+    return shlex.join(["nas-mask", command, str(run), *more])

@@ -1,19 +1,13 @@
-"""Commands about a search."""
+"""Commands that run a search."""
 
-import shlex
-from pathlib import Path
 from typing import Annotated
 
-from typer import Exit, Option
+from typer import Option
 
 from nas_mask import api
 from nas_mask.cli import options as o
 from nas_mask.cli.options import app
-from nas_mask.cli.running import STARTED, screen, tables
-
-
-def _on(run: Path, command: str, *more: str) -> str:
-    return shlex.join(["nas-mask", command, str(run), *more])
+from nas_mask.cli.running import STARTED, command_on, screen, tables
 
 
 @app.command()
@@ -74,18 +68,22 @@ def search(
             shown.show(
                 best,
                 lambda _: [f"{out} is ready."],
-                _on(out, "submit", "--workers", "4"),
-                _on(out, "worker"),
+                command_on(out, "submit", "--workers", "4"),
+                command_on(out, "worker"),
             )
             return
-        steps = [_on(out, "finalize"), _on(out, "compare"), _on(out, "export", "--out", "shipped")]
+        steps = [
+            command_on(out, "finalize"),
+            command_on(out, "compare"),
+            command_on(out, "export", "--out", "shipped"),
+        ]
         shown.show(
             best,
-            lambda found: [*tables().front(found), f"Report: {out / 'report.html'}"],
+            lambda found: [*tables("search").front(found), f"Report: {out / 'report.html'}"],
             *(
                 steps
                 if best
-                else ["the same command again, to give it more time", _on(out, "status")]
+                else ["the same command again, to give it more time", command_on(out, "status")]
             ),
         )
 
@@ -108,7 +106,7 @@ def worker(
             run, time=time, workers=workers, data=data, storage=storage, device=device,
             watch=shown.watch, started=STARTED,
         )  # fmt: skip
-        shown.show(result, tables().status)
+        shown.show(result, tables("search").status)
 
 
 @app.command()
@@ -133,29 +131,16 @@ def submit(
             run, workers=workers, gpus=gpus, cpus=cpus, memory_gb=memory_gb, time=time,
             partition=partition, account=account, storage=storage, dry_run=dry_run,
         )  # fmt: skip
-        shown.show(result, tables().submission, *([] if dry_run else [_on(run, "status")]))
+        shown.show(
+            result, tables("search").submission, *([] if dry_run else [command_on(run, "status")])
+        )
 
 
 @app.command()
 def status(run: o.Run, json: o.Json = False) -> None:
     """Show progress, workers, and failures with their causes."""
     with screen(json) as shown:
-        shown.show(api.status(run), tables().status)
-
-
-@app.command()
-def front(
-    run: o.Run,
-    target: o.Target = None,
-    csv: Annotated[Path | None, Option(help="Also write it to this CSV file.")] = None,
-    plot: Annotated[
-        Path | None, Option(help="Also draw it to this .png, .svg or .pdf file.")
-    ] = None,
-    json: o.Json = False,
-) -> None:
-    """Show the Pareto front."""
-    with screen(json) as shown:
-        shown.show(api.front(run, target=target, csv=csv, plot=plot), tables().front)
+        shown.show(api.status(run), tables("search").status)
 
 
 @app.command()
@@ -184,86 +169,5 @@ def finalize(
             steps=steps, time=time, devices=devices, workers=workers, data=data, device=device,
             watch=shown.watch,
         )  # fmt: skip
-        shipping = _on(run, "export", "--trial", str(trained[0].trial), "--out", "shipped")
-        shown.show(trained, tables().front, _on(run, "compare"), shipping)
-
-
-@app.command()
-def report(
-    run: o.Run, target: o.Target = None, plugin: o.Plugins = None, json: o.Json = False
-) -> None:
-    """Write RUN/report.html, also while the search runs."""
-    with screen(json, plugins=plugin) as shown:
-        shown.show({"path": str(api.report(run, target=target))}, lambda result: [result["path"]])
-
-
-@app.command()
-def compare(
-    run: o.Run,
-    trial: o.Trials = None,
-    max_latency: o.MaxLatency = None,
-    references: Annotated[
-        str | None, Option(help="Presets, between commas. Default: SMD-YOLO and DB-YOLO.")
-    ] = None,
-    seeds: o.Seeds = 3,
-    rates: Annotated[int, Option(help="Learning rates to try for each reference, 1 to 5.")] = 3,
-    epochs: o.Epochs = None,
-    steps: o.Steps = None,
-    time: o.Time = None,
-    recipe: Annotated[
-        str, Option(help="same, or paper for the references' own size and recipe.")
-    ] = "same",
-    require: Annotated[
-        str | None,
-        Option(
-            help="Exit 1 unless a winner 'dominates', or is 'not-dominated' by, all references."
-        ),
-    ] = None,
-    target: o.Target = None,
-    workers: o.Workers = None,
-    data: o.MovedData = None,
-    device: o.Device = "auto",
-    cache_dir: o.CacheDir = None,
-    plugin: o.Plugins = None,
-    json: o.Json = False,
-) -> None:
-    """Retrain winners beside SMD-YOLO and DB-YOLO, and give verdicts."""
-    with screen(json, cache_dir, plugin) as shown:
-        result = api.compare(
-            run, trial=trial or (), max_latency=max_latency, references=references, seeds=seeds,
-            rates=rates, epochs=epochs, steps=steps, time=time, recipe=recipe, require=require,
-            target=target, workers=workers, data=data, device=device, watch=shown.watch,
-            started=STARTED,
-        )  # fmt: skip
-        shown.show(result, tables().comparison, _on(run, "export", "--out", "shipped"))
-    if result.passed is False:
-        raise Exit(1)
-
-
-@app.command()
-def ablate(
-    arch: o.Arch,
-    data: o.Data,
-    out: Annotated[
-        Path | None, Option(help="The folder to write to. Default: runs/ablate-ARCH.")
-    ] = None,
-    seeds: o.Seeds = 1,
-    epochs: o.Epochs = None,
-    steps: o.Steps = None,
-    time: o.Time = None,
-    size: o.Size = None,
-    target: o.Target = None,
-    workers: o.Workers = None,
-    device: o.Device = "auto",
-    labels: o.Labels = None,
-    cache_dir: o.CacheDir = None,
-    json: o.Json = False,
-) -> None:
-    """Repeat the ablation of smd-yolo, cbam-yolo or db-yolo on your data."""
-    with screen(json, cache_dir) as shown:
-        result = api.ablate(
-            arch, data, out, seeds=seeds, epochs=epochs, steps=steps, time=time, size=size,
-            target=target, workers=workers, device=device, labels=labels, watch=shown.watch,
-            started=STARTED,
-        )  # fmt: skip
-        shown.show(result, tables().models)
+        shipping = command_on(run, "export", "--trial", str(trained[0].trial), "--out", "shipped")
+        shown.show(trained, tables("search").front, command_on(run, "compare"), shipping)

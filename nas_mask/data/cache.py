@@ -21,6 +21,7 @@ from nas_mask.base.machine import cache_dir, total_memory, usable_cores
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.images import load_image
 from nas_mask.data.letterbox import GREY, fit, fitted_sizes
+from nas_mask.data.shape import InputShape
 
 RESIDENT_LIMIT = total_memory() // 4
 _KEEP_SECONDS = 7 * 86400
@@ -30,21 +31,25 @@ _PAGE = 1024  # pixels
 class ImageCache:
     """A dataset's images at one input size, as one flat array. `fetch` those to be read from it.
 
-    Each is fitted to `side`, framed by one grey pixel, and stored as RGBA on pages of its own.
+    Each is fitted to `shape`, framed by one grey pixel, and stored as RGBA on pages of its own.
     The file begins as zeros and alpha never is, so it shows by itself what has been written, even
     after a crash. Processes that write one image at once write the same bytes, and need no lock.
     """
 
     def __init__(
-        self, dataset: Dataset, side: int, threads: int = 1, beside: Sequence[int] = ()
+        self,
+        dataset: Dataset,
+        shape: InputShape,
+        threads: int = 1,
+        beside: Sequence[InputShape] = (),
     ) -> None:
         """Room is never made at the cost of the sizes `beside` it."""
-        self.side, self.sizes = side, fitted_sizes(dataset.sizes, side)
-        self._dataset, self._threads, self._path = dataset, threads, _path(dataset, side)
+        self.shape, self.sizes = shape, fitted_sizes(dataset.sizes, shape)
+        self._dataset, self._threads, self._path = dataset, threads, _path(dataset, shape)
         self._lengths = (self.sizes + 2).prod(axis=1)
         self.offsets = np.concatenate([[0], np.cumsum(-(-self._lengths // _PAGE) * _PAGE)])
         # Interpolation reads, with weight zero, up to a row past the last image.
-        self.byte_count = 4 * (int(self.offsets[-1]) + side + 4)
+        self.byte_count = 4 * (int(self.offsets[-1]) + shape.width + 4)
         with FileLock(cache_dir() / "images.lock"):
             if not (self._path.exists() and self._path.stat().st_size == self.byte_count):
                 _make_room(self.byte_count, [_path(dataset, other) for other in beside])
@@ -85,7 +90,7 @@ class ImageCache:
         return bool(whole)
 
     def _write(self, image: int, decoded: np.ndarray) -> None:
-        fitted = fit(decoded, self.side)
+        fitted = fit(decoded, self.shape)
         framed = cv2.copyMakeBorder(fitted, 1, 1, 1, 1, cv2.BORDER_CONSTANT, value=[GREY] * 3)
         pixels = cv2.cvtColor(framed, cv2.COLOR_RGB2RGBA)
         with suppress(OSError):
@@ -94,15 +99,15 @@ class ImageCache:
         raise DiskError(f"{self._path}: cannot be written; choose another disk with --cache-dir")
 
 
-def prepare_cache(dataset: Dataset, sides: Sequence[int], whole: bool = False) -> None:
+def prepare_cache(dataset: Dataset, shapes: Sequence[InputShape], whole: bool = False) -> None:
     """Sets room aside at each size. Images wait for their first use, unless `whole` is asked for.
 
     Large photos do not wait if there are several sizes, so as to be decoded once for all.
     """
-    sides = sorted(set(sides))
-    caches = [ImageCache(dataset, side, beside=sides) for side in sides]
+    shapes = sorted(set(shapes))
+    caches = [ImageCache(dataset, shape, beside=shapes) for shape in shapes]
     stored_pixels = sum(cache.byte_count for cache in caches) // 4
-    if whole or (len(sides) > 1 and dataset.sizes.prod(axis=1).sum() > stored_pixels):
+    if whole or (len(shapes) > 1 and dataset.sizes.prod(axis=1).sum() > stored_pixels):
         _fetch_into(caches, np.arange(len(dataset.files)), usable_cores())
 
 
@@ -122,9 +127,9 @@ def _fetch_into(caches: Sequence[ImageCache], images: np.ndarray, threads: int) 
             list(pool.map(store, images))
 
 
-def _path(dataset: Dataset, side: int) -> Path:
+def _path(dataset: Dataset, shape: InputShape) -> Path:
     name = hashlib.sha256(dataset.digests.tobytes()).hexdigest()[:16]
-    return cache_dir() / f"images-{name}-{side}.pixels"
+    return cache_dir() / f"images-{name}-{shape}.pixels"
 
 
 def _make_room(needed: int, wanted: list[Path]) -> None:

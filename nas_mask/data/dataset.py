@@ -14,6 +14,7 @@ import numpy as np
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import write_bytes
+from nas_mask.data.shape import InputShape
 
 # How a box counts in scoring: a detection on a difficult or crowd box is neither hit nor miss.
 COUNTED, DIFFICULT, CROWD = 0, 1, 2
@@ -77,10 +78,10 @@ class Dataset:
         rows = spans(self.starts, images)[1]
         return np.bincount(self.labels[rows], minlength=len(self.classes))
 
-    def box_shapes(self, images: np.ndarray, size: int) -> np.ndarray:
+    def box_shapes(self, images: np.ndarray, size: InputShape) -> np.ndarray:
         """Widths and heights of the boxes in `images`, as a network of input `size` sees them."""
         owner, rows = spans(self.starts, images)
-        scale = size / self.sizes[images].max(axis=1)
+        scale = (size / self.sizes[images]).min(axis=1)
         return (self.boxes[rows, 2:] - self.boxes[rows, :2]) * scale[owner, None]
 
     def subset(self, images: np.ndarray) -> Self:

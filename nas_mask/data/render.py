@@ -5,23 +5,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from nas_mask.data.augmentation import Augmentation
+from nas_mask.data.shape import InputShape
 
 _RED_BLUE, _GREEN, _ONE_IN_FOURTH_BYTE = 0x00FF00FF, 0x0000FF00, 0x01000000
 _SUBPIXELS = 16
 
 
-def sample_views(pixels: Tensor, views: Tensor, offsets: Tensor, side: int) -> Tensor:
-    """Reads [batch, side, side] packed pixels from the cache, bilinearly.
+def sample_views(pixels: Tensor, views: Tensor, offsets: Tensor, canvas: InputShape) -> Tensor:
+    """Reads [batch, height, width] packed pixels from the cache, bilinearly.
 
     Pixels stay packed in 32-bit integers, where one multiplication weights two channels at once.
     That is several times faster than interpolating floats, and never copies a source image.
     """
     batch, rows, columns = offsets.shape
-    cell_width = -(-side // columns)
+    cell_width = -(-canvas.width // columns)
     # Everything below broadcasts to [batch, rows, cell height, columns, cell width].
     terms = views[:, :, None, :, None].unbind(-1)
     xs = torch.arange(columns * cell_width, device=views.device).view(columns, cell_width)
-    ys = torch.arange(side, device=views.device).view(rows, -1, 1, 1)
+    ys = torch.arange(canvas.height, device=views.device).view(rows, -1, 1, 1)
 
     def coordinate(affine: tuple[Tensor, ...], extent: Tensor) -> Tensor:
         along_x, along_y, origin = affine
@@ -45,14 +46,14 @@ def sample_views(pixels: Tensor, views: Tensor, offsets: Tensor, side: int) -> T
     packed = red_blue.bitwise_right_shift_(8).bitwise_and_(_RED_BLUE)
     packed |= green.bitwise_right_shift_(8).bitwise_and_(_GREEN)
     packed |= _ONE_IN_FOURTH_BYTE
-    return packed.view(batch, side, -1)[..., :side].contiguous()
+    return packed.view(batch, canvas.height, -1)[..., : canvas.width].contiguous()
 
 
-def develop(packed: Tensor, colours: Tensor, blends: Tensor, settings: Augmentation) -> Tensor:
-    """Turns packed pixels into [batch, 3, side, side] inputs, in channels-last order."""
-    batch, side, _ = packed.shape
+def to_inputs(packed: Tensor, colours: Tensor, blends: Tensor, settings: Augmentation) -> Tensor:
+    """Turns packed pixels into [batch, 3, height, width] inputs, in channels-last order."""
+    batch, height, width = packed.shape
     channels = packed.view(torch.uint8).view(batch, -1, 4).to(colours.dtype)
-    images = torch.bmm(channels, colours).view(batch, side, side, 3).permute(0, 3, 1, 2)
+    images = torch.bmm(channels, colours).view(batch, height, width, 3).permute(0, 3, 1, 2)
     mixup, blur = blends.to(images.dtype)[:, :, None, None, None].unbind(1)
     if settings.blur:
         images = images.lerp(functional.avg_pool2d(images, 3, 1, 1), blur)

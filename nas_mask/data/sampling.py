@@ -14,6 +14,7 @@ from nas_mask.data.augmentation import Augmentation
 from nas_mask.data.cache import ImageCache
 from nas_mask.data.colour import colour_matrices
 from nas_mask.data.dataset import CROWD, Dataset, spans
+from nas_mask.data.shape import InputShape
 from nas_mask.data.targets import Objects, by_step, visible_targets
 
 PLAN_STEPS = 16
@@ -25,7 +26,7 @@ _CROP_PER_OBJECT = 1.8
 class Plan(NamedTuple):
     """`PLAN_STEPS` batches. The first axis of every array is the step."""
 
-    side: int
+    canvas: InputShape
     views: np.ndarray  # [steps, batch, rows, columns, 8] canvas-to-image affine, width, height
     offsets: np.ndarray  # [steps, batch, rows, columns] into the cache
     colours: np.ndarray  # [steps, batch, 4, 3]
@@ -35,10 +36,10 @@ class Plan(NamedTuple):
     images: np.ndarray  # [steps, batch, rows, columns] in the dataset
 
 
-def crop_side(shapes: np.ndarray, size: int) -> int:
+def crop_side(shapes: np.ndarray) -> int:
     """The smallest canvas that gives nearly every object some surroundings."""
     large = np.quantile(shapes.max(axis=1), 0.95)
-    return min(size, max(_MIN_CROP, 32 * round(_CROP_PER_OBJECT * large / 32)))
+    return max(_MIN_CROP, 32 * round(_CROP_PER_OBJECT * large / 32))
 
 
 class Sampler:
@@ -67,7 +68,8 @@ class Sampler:
         # A crop in a crowd shows the neighbours too.
         weights = weights * np.diff(starts)[self._owner] ** -_CROWD_POWER
         self._chances = np.cumsum(weights) / weights.sum()
-        self.crop = min(cache.side, settings.crop_size or crop_side(shapes, cache.side))
+        side = settings.crop_size or crop_side(shapes)
+        self.crop = InputShape(*(min(side, most) for most in cache.shape))
         self._columns = settings.mosaic_tiles // 2
 
     def plan(self, number: int, progress: float) -> Plan:
@@ -75,7 +77,7 @@ class Sampler:
         settings = self._settings
         random = np.random.default_rng([self._seed, self._rank, number])
         cropping = settings.crops and progress < settings.crops_until
-        side = self.crop if cropping else self._cache.side
+        canvas = self.crop if cropping else self._cache.shape
         canvases, cells = PLAN_STEPS * settings.batch, settings.mosaic_tiles
         shape = (canvases, cells)
 
@@ -88,7 +90,7 @@ class Sampler:
         extents = np.einsum("...ij,...j", np.abs(linear), self._objects.shapes[objects])
 
         # A cell either shows a view of its own, or continues that of the canvas's first cell.
-        frames = np.broadcast_to(self._cell_frames(side), (*shape, 4))
+        frames = np.broadcast_to(self._cell_frames(canvas), (*shape, 4))
         mixing = progress < settings.mosaic_until
         mosaic = random.random(canvases) < settings.mosaic * mixing
         fits = (extents <= frames[..., 2:] - frames[..., :2]).all(axis=-1)
@@ -97,7 +99,7 @@ class Sampler:
         pasted = random.random(canvases) < settings.cutmix * mixing
         patch = np.arange(cells) == random.integers(1, cells, (canvases, 1))
         own = mosaic[:, None] | (pasted[:, None] & patch)
-        windows = np.where(own[..., None], frames, [0, 0, side, side])
+        windows = np.where(own[..., None], frames, [0, 0, *canvas])
 
         shifts = self._draw_shifts(random, linear, windows, images)
         room = (windows[..., 2:] - windows[..., :2] - extents) / 2
@@ -122,7 +124,7 @@ class Sampler:
         grid = (PLAN_STEPS, settings.batch, 2, self._columns)
         shown = self._images[images].reshape(grid)
         return Plan(
-            side,
+            canvas,
             self._views(images, linear, shifts).reshape(*grid, 8),
             self._cache.offsets[shown],
             colour_matrices(random, canvases, settings.colour).reshape(*grid[:2], 4, 3),
@@ -159,10 +161,10 @@ class Sampler:
         entries = [cos * across, -sin * down, sin * across, cos * down]
         return np.stack(entries, axis=-1).reshape(*shape, 2, 2)
 
-    def _cell_frames(self, side: int) -> np.ndarray:
-        height, width = side // 2, -(-side // self._columns)
+    def _cell_frames(self, canvas: InputShape) -> np.ndarray:
+        height, width = canvas.height // 2, -(-canvas.width // self._columns)
         corners = [(x * width, y * height) for y in range(2) for x in range(self._columns)]
-        return np.array([(x, y, min(side, x + width), y + height) for x, y in corners])
+        return np.array([(x, y, min(canvas.width, x + width), y + height) for x, y in corners])
 
     def _draw_shifts(
         self,

@@ -11,13 +11,14 @@ from nas_mask.data.cache import ImageCache
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.drawing import draw_boxes, save_image
 from nas_mask.data.letterbox import GREY, PIXEL_SCALE
-from nas_mask.data.render import develop, sample_views
+from nas_mask.data.render import sample_views, to_inputs
 from nas_mask.data.sampling import Sampler
+from nas_mask.data.shape import InputShape
 
 _COLUMNS, _COUNT, _TILE = 6, 12, 320
 
 
-def write_sheet(dataset: Dataset, size: int, path: Path) -> None:
+def write_sheet(dataset: Dataset, size: InputShape, path: Path) -> None:
     random = np.random.default_rng(0)
     labelled = np.flatnonzero(np.diff(dataset.starts))
     sample = dataset.subset(random.choice(labelled, _COUNT, replace=len(labelled) < _COUNT))
@@ -33,12 +34,15 @@ def write_sheet(dataset: Dataset, size: int, path: Path) -> None:
 
     for image in range(_COUNT):
         boxes, labels, _ = sample.truth(image)
-        add(cache.image(image), boxes * size / sample.sizes[image].max(), labels)
+        add(cache.image(image), boxes * (size / sample.sizes[image]).min(), labels)
     settings = Augmentation(batch=_COUNT)
     plan = Sampler(sample, np.arange(_COUNT), cache, settings, seed=0).plan(0, 0)
-    views, offsets, colours, blends = (torch.from_numpy(steps[0]) for steps in plan[1:5])
-    packed = sample_views(torch.from_numpy(cache.pixels), views, offsets, plan.side)
-    canvases = develop(packed, colours, blends, settings).permute(0, 2, 3, 1) / PIXEL_SCALE + GREY
+    views, offsets, colours, blends = (
+        torch.from_numpy(steps[0])
+        for steps in (plan.views, plan.offsets, plan.colours, plan.blends)
+    )
+    packed = sample_views(torch.from_numpy(cache.pixels), views, offsets, plan.canvas)
+    canvases = to_inputs(packed, colours, blends, settings).permute(0, 2, 3, 1) / PIXEL_SCALE + GREY
     for place, canvas in enumerate(canvases.clamp(0, 255).byte().numpy()):
         rows = plan.targets[0][plan.targets[0, :, 0] == place]
         add(canvas, rows[:, 2:], rows[:, 1].astype(int))

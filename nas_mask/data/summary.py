@@ -9,6 +9,7 @@ from nas_mask.base.values import Value
 from nas_mask.data.anchors import fit_anchors, mean_iou
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.duplicates import copy_groups
+from nas_mask.data.shape import InputShape, Size
 from nas_mask.data.source import DataSource
 from nas_mask.data.splits import make_splits, scarce_classes
 
@@ -33,14 +34,14 @@ class DataSummary(Value):
     splits: dict[str, SplitSummary]  # as on disk, duplicates still in
     used: dict[str, SplitSummary]  # as `train` and `search` make them
     problems: list[ProblemSummary]
-    size: int
+    size: Size
     box_sizes: dict[int, float]  # percentile -> the longer side, in pixels at input `size`
     anchors: list[tuple[float, float]]
     anchor_iou: float
     sheet: str | None = None
 
 
-def summarise(source: DataSource, dataset: Dataset, size: int) -> DataSummary:
+def summarise(source: DataSource, dataset: Dataset, size: InputShape) -> DataSummary:
     groups = copy_groups(dataset)
     problems = [problem._asdict() for problem in dataset.problems]
     used = {}
@@ -71,7 +72,7 @@ def summarise(source: DataSource, dataset: Dataset, size: int) -> DataSummary:
         splits=_count(dataset),
         used=used,
         problems=problems,
-        size=size,
+        size=size.to_json(),
         box_sizes=dict(zip(_PERCENTILES, sides, strict=True)),
         anchors=anchors.astype(float).round(1).tolist(),
         anchor_iou=mean_iou(shapes, anchors),

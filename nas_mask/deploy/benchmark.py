@@ -12,6 +12,7 @@ from nas_mask.base.values import Value
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.demo import draw_scene
 from nas_mask.data.images import load_image
+from nas_mask.data.shape import InputShape, Size
 from nas_mask.deploy.detector import Detector
 from nas_mask.deploy.targets import (
     check_target,
@@ -37,7 +38,7 @@ class Speed(Value):
     device: str
     threads: int = 1
     batch: int = 1
-    size: int
+    size: Size
 
 
 def sample_images(dataset: Dataset | None, split: str) -> list[np.ndarray]:
@@ -94,12 +95,14 @@ def bench_export(path: Path, target: str | None, dataset: Dataset | None) -> Spe
     return time_detectors(own, [detector], sample_images(dataset, "val"))[0]
 
 
-def _speed(target: str, size: int, latency_ms: float, end_to_end_ms: float | None = None) -> Speed:
+def _speed(
+    target: str, size: InputShape, latency_ms: float, end_to_end_ms: float | None = None
+) -> Speed:
     return Speed(
         latency_ms=latency_ms,
         end_to_end_ms=end_to_end_ms,
         fps=1000 / latency_ms,
         target=target,
         device=device_name(target),
-        size=size,
+        size=size.to_json(),
     )

@@ -23,12 +23,14 @@ def describe(signature: Signature) -> dict[str, Any]:
     head = HEADS[signature.head]
     values = ["tx", "ty", "tw", "th", *["objectness"] * head.objectness, "a logit per class"]
     return signature.to_json() | {
+        **signature.size._asdict(),
         "mean": GREY,
         "scale": PIXEL_SCALE,
         "nms_iou": NMS_IOU,
         "preprocessing": (
-            "Resize the RGB image so that its longer side is `size`. Take (pixel - mean) * scale. "
-            "Put it in the top left of a zero tensor of 1 x 3 x size x size."
+            "Resize the RGB image, keeping its proportions, to just fit `width` by `height`. "
+            "Take (pixel - mean) * scale. "
+            "Put it in the top left of a zero tensor of 1 x 3 x height x width."
         ),
         "decoding": (
             f"One output per stride, fine to coarse. "

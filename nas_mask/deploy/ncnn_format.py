@@ -33,11 +33,16 @@ def write_ncnn(network: Network, param: Path, half: bool = False) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         with hushed():
             trace = torch.jit.trace(
-                _AsTuple(network).eval(), torch.zeros(1, 3, size, size), check_trace=False
+                _AsTuple(network).eval(), torch.zeros(1, *size.chw), check_trace=False
             )
             trace.save(f"{scratch}/model.pt")
         converter = Path(package.origin).with_name("pnnx")
-        command = [str(converter), "model.pt", f"inputshape=[1,3,{size},{size}]", f"fp16={half:d}"]
+        command = [
+            str(converter),
+            "model.pt",
+            f"inputshape=[1,3,{size.height},{size.width}]",
+            f"fp16={half:d}",
+        ]
         ended = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=False)
         if ended.returncode or not Path(scratch, "model.ncnn.param").exists():
             raise UserError(f"pnnx could not convert this network: {ended.stderr[-300:]}")

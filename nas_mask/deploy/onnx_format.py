@@ -37,7 +37,7 @@ def _arguments(network: Network) -> dict[str, Any]:
     architecture = network.architecture
     return {
         "model": folded(network).cpu().to(memory_format=torch.contiguous_format),
-        "args": (torch.zeros(1, 3, architecture.size, architecture.size),),
+        "args": (torch.zeros(1, *architecture.size.chw),),
         "input_names": ["image"],
         "output_names": [f"stride{stride}" for stride in architecture.strides],
         "opset_version": _OPSET,

@@ -34,14 +34,13 @@ class Predicted(Value):
 def confidence_map(raw: np.ndarray, signature: Signature, image: np.ndarray) -> np.ndarray:
     """The best score of any level at each place, over the part of the input that is image."""
     scores, start = class_scores(raw, signature).max(axis=1), 0
-    heat = np.zeros((signature.size,) * 2, np.float32)
+    size = signature.size
+    heat = np.zeros((size.height, size.width), np.float32)
     per_cell = len(signature.priors) // len(signature.strides)
     for stride in signature.strides:
-        cells = signature.size // stride
-        level = scores[start : (start := start + cells * cells * per_cell)].reshape(
-            cells, cells, -1
-        )
-        heat = np.maximum(heat, cv2.resize(level.max(axis=2), heat.shape))
+        level = scores[start : (start := start + size.area // stride**2 * per_cell)]
+        level = level.reshape(size.height // stride, size.width // stride, -1)
+        heat = np.maximum(heat, cv2.resize(level.max(axis=2), size))
     width, height = fitted_sizes(np.array(image.shape[1::-1]), signature.size)
     return heat[:height, :width]
 

@@ -1,4 +1,4 @@
-"""Runtimes that map one [3, side, side] input to raw prediction maps."""
+"""Runtimes that map one [3, height, width] input to raw prediction maps."""
 
 import os
 from pathlib import Path

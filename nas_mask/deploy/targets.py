@@ -19,6 +19,7 @@ from filelock import FileLock
 from nas_mask.base.errors import UserError, import_extra
 from nas_mask.base.machine import cache_dir, processor_name
 from nas_mask.base.values import digest
+from nas_mask.data.shape import InputShape
 from nas_mask.deploy.ncnn_format import write_ncnn
 from nas_mask.deploy.onnx_format import quick_graph
 from nas_mask.deploy.runtimes import NcnnRuntime, OnnxRuntime, Runtime, TorchRuntime
@@ -66,8 +67,8 @@ def time_calls(target: str, calls: Sequence[Callable[[], object]], seconds: floa
         return time_in_turns(calls, seconds, time.thread_time)
 
 
-def network_call(runtime: Runtime, size: int) -> Callable[[], object]:
-    return partial(runtime, np.random.default_rng(0).standard_normal((3, size, size), np.float32))
+def network_call(runtime: Runtime, size: InputShape) -> Callable[[], object]:
+    return partial(runtime, np.random.default_rng(0).standard_normal(size.chw, np.float32))
 
 
 def time_networks(target: str, networks: Sequence[Network], seconds: float = 0.12) -> list[Timing]:
@@ -110,13 +111,16 @@ def _time_network_by_command(target: str, network: Network) -> float:
         return time_by_command(target, path, network.architecture.size)
 
 
-def time_by_command(target: str, path: Path, size: int) -> float:
+def time_by_command(target: str, path: Path, size: InputShape) -> float:
     """Runs the command, without a shell and one at a time, and reads its last line."""
     command = target.removeprefix(COMMAND_PREFIX)
-    values = {"onnx": path, "ncnn": path, "size": size}
+    values = {"onnx": path, "ncnn": path, "size": size, **size._asdict()}
     try:
         words = shlex.split(command if re.search("{onnx}|{ncnn}", command) else command + " {onnx}")
-        words = [re.sub("{(onnx|ncnn|size)}", lambda m: str(values[m[1]]), word) for word in words]
+        words = [
+            re.sub("{(onnx|ncnn|size|width|height)}", lambda m: str(values[m[1]]), word)
+            for word in words
+        ]
         with FileLock(cache_dir() / f"command-{digest(command)}.lock"):
             ended = subprocess.run(
                 words, capture_output=True, text=True, timeout=_COMMAND_TIMEOUT, check=False

@@ -34,7 +34,7 @@ def macs_by_module(network: Network) -> dict[str, int]:
     size = network.architecture.size
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        thop.profile(probe, (torch.zeros(1, 3, size, size),), custom_ops=rules, verbose=False)
+        thop.profile(probe, (torch.zeros(1, *size.chw),), custom_ops=rules, verbose=False)
     return {name: counted[module] for name, module in probe.named_modules() if module in counted}
 
 

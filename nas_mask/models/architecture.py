@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from nas_mask.base.errors import unknown
 from nas_mask.base.values import Value, digest, listed, one_of
 from nas_mask.data.anchors import ANCHOR_METHODS
+from nas_mask.data.shape import MAX_STRIDE, InputShape
 from nas_mask.models.attention import ATTENTION
 from nas_mask.models.blocks import BLOCKS
 from nas_mask.models.decoding import HEADS
@@ -23,7 +24,6 @@ HEAD_CONVS = {
 }
 FUSIONS = ("concat", "weighted_concat", "sum", "weighted_sum")
 SITES = ("stem", "p2", "p3", "p4", "p5", "taps", "spp", "upsample")
-MAX_STRIDE = 32
 _BACKBONE_LAYERS = ("stem", "tail", "before_spp", "after_spp")
 _NECK_LAYERS = ("lateral", "merge", "down")
 
@@ -58,7 +58,7 @@ class Architecture(Value):
     equal networks compare equal. Lists per level run from the coarsest level down.
     """
 
-    size: Annotated[int, Field(ge=64, le=4096, multiple_of=MAX_STRIDE)] = 320
+    size: InputShape = InputShape(320, 320)
     width: _Factor = 1
     depth: _Factor = 1
 

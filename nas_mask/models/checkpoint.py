@@ -51,7 +51,7 @@ def make_signature(
     sides = np.repeat(architecture.strides, head.priors_per_cell) * _ANCHOR_FREE_PRIOR
     priors = np.stack([sides, sides], axis=1)
     if architecture.anchors == "stock":
-        priors = np.array(STOCK_ANCHORS[len(priors)]) * architecture.size / 416
+        priors = np.array(STOCK_ANCHORS[len(priors)]) * max(architecture.size) / 416
     elif head.anchored and shapes is not None:
         priors = fit_anchors(shapes, len(priors), architecture.anchors)
     return Signature(

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nas_mask.data.shape import InputShape
+
 Array = Any  # a NumPy array or a torch tensor; `xp` is its module
 _LARGEST_LOG = 8
 
@@ -54,15 +56,17 @@ HEADS = {
 }
 
 
-def prior_table(strides: Sequence[int], shapes: Sequence[Sequence[float]], side: int) -> np.ndarray:
+def prior_table(
+    strides: Sequence[int], shapes: Sequence[Sequence[float]], size: InputShape
+) -> np.ndarray:
     """[priors, 5] cell centre, stride and prior size, in the order of `flatten`."""
     levels = []
     for stride, level_shapes in zip(
         strides, np.reshape(shapes, (len(strides), -1, 2)), strict=True
     ):
-        centres = (np.arange(side // stride) + 0.5) * stride
-        level = np.empty((len(centres), len(centres), len(level_shapes), 5), np.float32)
-        level[..., 0], level[..., 1] = centres[:, None], centres[:, None, None]
+        xs, ys = ((np.arange(side // stride) + 0.5) * stride for side in size)
+        level = np.empty((len(ys), len(xs), len(level_shapes), 5), np.float32)
+        level[..., 0], level[..., 1] = xs[:, None], ys[:, None, None]
         level[..., 2], level[..., 3:] = stride, level_shapes
         levels.append(level.reshape(-1, 5))
     return np.concatenate(levels)

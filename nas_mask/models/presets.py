@@ -6,6 +6,7 @@ from typing import Any
 from nas_mask.base.errors import UserError, unknown
 from nas_mask.base.values import plain
 from nas_mask.base.yaml_files import read_yaml
+from nas_mask.data.shape import Size
 from nas_mask.models.architecture import Architecture
 
 
@@ -131,7 +132,7 @@ def preset_name(given: object) -> str | None:
     return next((name for name in PRESETS if plain(name) == plain(given)), None)
 
 
-def load_architecture(given: str | Path | Architecture, size: int | None = None) -> Architecture:
+def load_architecture(given: str | Path | Architecture, size: Size | None = None) -> Architecture:
     """A preset, or a YAML file that may start from one with `extends`."""
     if isinstance(given, Architecture):
         fields = given.to_json()

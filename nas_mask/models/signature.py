@@ -3,15 +3,15 @@
 from functools import cached_property
 
 import numpy as np
-from pydantic import PositiveInt
 
 from nas_mask.base.values import Share, Value
+from nas_mask.data.shape import InputShape
 from nas_mask.models.decoding import prior_table
 
 
 class Signature(Value):
     classes: tuple[str, ...]
-    size: PositiveInt
+    size: InputShape
     head: str
     strides: tuple[int, ...]
     priors: tuple[tuple[float, float], ...]  # anchors, or one size a level; fine to coarse

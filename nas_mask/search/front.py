@@ -8,6 +8,7 @@ import numpy as np
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.values import Value
+from nas_mask.data.shape import Size
 from nas_mask.search.experiment import MAXIMISED, OBJECTIVES
 from nas_mask.search.pareto import knee, non_dominated
 from nas_mask.search.run import FINALISTS, Record, Run, Timings
@@ -25,7 +26,7 @@ class Entry(Value):
     fps: float
     params: int
     macs: int
-    size: int
+    size: Size
     checkpoint: str
     target: str
     device: str

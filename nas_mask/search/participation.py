@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from nas_mask.base.progress import Progress, Watcher, log
 from nas_mask.data.cache import prepare_cache
 from nas_mask.data.dataset import Dataset
+from nas_mask.data.shape import InputShape
 from nas_mask.deploy.targets import check_target
 from nas_mask.jobs.batch import run_jobs
 from nas_mask.jobs.launcher import Launcher
@@ -119,9 +120,11 @@ class Participant:
         tracker.finish()
         return best
 
-    def _prepare_cache(self, dataset: Dataset, sides: Sequence[int], whole: bool = False) -> None:
+    def _prepare_cache(
+        self, dataset: Dataset, sizes: Sequence[object], whole: bool = False
+    ) -> None:
         here = replace(dataset, root=self.dataset.root)
-        prepare_cache(here, sides, whole or bool(self.slots[0].gpus))
+        prepare_cache(here, list(map(InputShape.parse, sizes)), whole or bool(self.slots[0].gpus))
 
     def _settle_length(self, space: Space, seconds: float) -> None:
         run = self.run

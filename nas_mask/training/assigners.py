@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from nas_mask.data.shape import InputShape
 from nas_mask.models.decoding import HEADS, decode_boxes
 from nas_mask.models.signature import Signature
 from nas_mask.training.overlap import iou
@@ -39,19 +40,20 @@ class Assigner(nn.Module):
 
     priors: Tensor
     strides: Tensor
-    cells: Tensor
+    cells: Tensor  # [levels, 2] across and down
     starts: Tensor
     shapes: Tensor
 
-    def __init__(self, signature: Signature, side: int) -> None:
+    def __init__(self, signature: Signature, canvas: InputShape) -> None:
         super().__init__()
         self.head = HEADS[signature.head]
         strides = torch.tensor(signature.strides)
-        counts = (side // strides) ** 2 * self.head.priors_per_cell
+        cells = torch.tensor(canvas) // strides[:, None]
+        counts = cells.prod(1) * self.head.priors_per_cell
         buffers = {
-            "priors": torch.from_numpy(signature.replace(size=side).prior_table),
+            "priors": torch.from_numpy(signature.replace(size=canvas).prior_table),
             "strides": strides.float(),
-            "cells": side // strides,
+            "cells": cells,
             "starts": counts.cumsum(0) - counts,
             "shapes": torch.tensor(signature.priors).view(len(strides), -1, 2),
         }
@@ -66,11 +68,11 @@ class Assigner(nn.Module):
         centres = (targets.corners[:, :2] + targets.corners[:, 2:]) / 2
         first = (centres[:, None] / self.strides[:, None] + (0.5 - reach / 2)).floor().long()
         places = first[..., None] + torch.arange(reach, device=first.device)
-        cells = self.cells[:, None, None]
+        cells = self.cells[..., None]
         exists = (places >= 0) & (places < cells)
         x, y = places.clamp(min=0).minimum(cells - 1).unbind(2)
         anchors = torch.arange(self.head.priors_per_cell, device=first.device)
-        cell = (y[..., None] * cells + x[:, :, None])[..., None]
+        cell = (y[..., None] * cells[:, :1] + x[:, :, None])[..., None]
         prior = self.starts.view(-1, 1, 1, 1) + cell * len(anchors) + anchors
         exists = exists[:, :, 1, :, None] & exists[:, :, 0, None, :]
         return prior, (exists[..., None] & targets.real.view(-1, 1, 1, 1, 1)).expand_as(prior)

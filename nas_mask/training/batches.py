@@ -8,8 +8,9 @@ from torch import Tensor
 
 from nas_mask.data.augmentation import Augmentation
 from nas_mask.data.cache import ImageCache
-from nas_mask.data.render import develop, sample_views
+from nas_mask.data.render import sample_views, to_inputs
 from nas_mask.data.sampling import PLAN_STEPS, Sampler
+from nas_mask.data.shape import InputShape
 
 # Of a GPU's memory, for the image caches of all the trials that share it.
 _DEVICE_SHARE = 0.4
@@ -17,7 +18,7 @@ _UPLOAD_PIXELS = 2**26
 
 
 class Batch(NamedTuple):
-    side: int
+    canvas: InputShape
     pixels: Tensor  # the cache itself, or canvases painted on the host if it does not fit
     views: Tensor
     offsets: Tensor
@@ -28,8 +29,8 @@ class Batch(NamedTuple):
     def images(self, settings: Augmentation, dtype: torch.dtype = torch.float32) -> Tensor:
         packed = self.pixels
         if packed.ndim == 1:
-            packed = sample_views(packed, self.views, self.offsets, self.side)
-        return develop(packed, self.colours.to(dtype), self.blends, settings)
+            packed = sample_views(packed, self.views, self.offsets, self.canvas)
+        return to_inputs(packed, self.colours.to(dtype), self.blends, settings)
 
 
 class Batches:
@@ -61,23 +62,22 @@ class Batches:
         number, place = divmod(step, PLAN_STEPS)
         if self._planned != (number, progress):
             self._prepare(number, progress)
-        side, (views, offsets, colours, blends, targets) = (
-            self._side,
-            (t[place] for t in self._plan),
-        )
+        canvas = self._canvas
+        views, offsets, colours, blends, targets = (steps[place] for steps in self._plan)
         self._cache.fetch(self._images[place])
         pixels = self._pixels
         if self._device.type == "cpu":
             targets = targets[: max(1, self._counts[place])]
         elif pixels.device.type == "cpu":
-            pixels = sample_views(pixels, views.cpu(), offsets.cpu(), side).to(self._device)
+            pixels = sample_views(pixels, views.cpu(), offsets.cpu(), canvas).to(self._device)
         if self._pixels.device.type == "cpu":
             self._cache.release()
-        return Batch(side, pixels, views, offsets, colours, blends, targets)
+        return Batch(canvas, pixels, views, offsets, colours, blends, targets)
 
     def _prepare(self, number: int, progress: float) -> None:
         plan = self._sampler.plan(number, progress)
-        tensors = [torch.from_numpy(array) for array in plan[1:6]]
+        arrays = (plan.views, plan.offsets, plan.colours, plan.blends, plan.targets)
+        tensors = [torch.from_numpy(array) for array in arrays]
         if self._device.type == "cuda":
             targets = tensors[-1]
             if targets.shape[1] > self._capacity:
@@ -85,5 +85,5 @@ class Batches:
             padding = targets[:, -1:].expand(-1, self._capacity - targets.shape[1], -1)
             tensors[-1] = torch.cat([targets, padding], 1)
             tensors = [t.pin_memory().to(self._device, non_blocking=True) for t in tensors]
-        self._planned, self._side, self._counts = (number, progress), plan.side, plan.counts
+        self._planned, self._canvas, self._counts = (number, progress), plan.canvas, plan.counts
         self._plan, self._images = tensors, plan.images

@@ -21,7 +21,7 @@ class GraphedStep:
         self._repeats = 0
 
     def __call__(self, batch: Batch) -> Tensor:
-        shapes = (batch.side, batch.targets.shape)
+        shapes = (batch.canvas, batch.targets.shape)
         self._repeats = self._repeats + 1 if shapes == self._shapes else 0
         self._shapes = shapes
         if self._repeats < _EAGER_STEPS:
@@ -43,7 +43,7 @@ class GraphedStep:
 
     def _capture(self, batch: Batch) -> None:
         pixels = batch.pixels if batch.pixels.ndim == 1 else batch.pixels.clone()
-        self._held = Batch(batch.side, pixels, *(tensor.clone() for tensor in batch[2:]))
+        self._held = Batch(batch.canvas, pixels, *(tensor.clone() for tensor in batch[2:]))
         self._graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self._graph, stream=self._stream):
             self._losses = self._step(self._held)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nas_mask.data.shape import InputShape
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.network import Network
 from nas_mask.training.batches import Batch
@@ -30,20 +31,20 @@ class Learner:
         self._signature, self._recipe, self._device = model.signature, recipe, device
         self._precision = fast_precision(device)
         self._mixed = self._precision != torch.float32
-        self._losses: dict[int, DetectionLoss] = {}
+        self._losses: dict[InputShape, DetectionLoss] = {}
         self._parameters = list(self.network.parameters())
         self.averaged = copy.deepcopy(self.network).eval().requires_grad_(False)
         self._live, self._average = _floats(self.network), _floats(self.averaged)
 
     def step(self, batch: Batch, backward: Callable[[Tensor], None] = Tensor.backward) -> Tensor:
         """Everything here runs on the device, so that it can be captured as a CUDA graph."""
-        if batch.side not in self._losses:
-            loss = DetectionLoss(self._signature, self._recipe, batch.side)
-            self._losses[batch.side] = loss.to(self._device)
+        if batch.canvas not in self._losses:
+            loss = DetectionLoss(self._signature, self._recipe, batch.canvas)
+            self._losses[batch.canvas] = loss.to(self._device)
         images = batch.images(self._recipe, self._precision)
         with torch.autocast(self._device.type, torch.bfloat16, self._mixed, cache_enabled=False):
             maps = self.network(images)
-        losses = self._losses[batch.side](maps, batch.targets)
+        losses = self._losses[batch.canvas](maps, batch.targets)
         backward(losses.sum())
         if self._recipe.optimizer != "muon":
             torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM, foreach=True)

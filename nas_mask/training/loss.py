@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from nas_mask.data.shape import InputShape
 from nas_mask.models.decoding import flatten
 from nas_mask.models.signature import Signature
 from nas_mask.training.assigners import ASSIGNERS, Matches, Targets
@@ -17,9 +18,9 @@ _FOCAL_ALPHA, _FOCAL_GAMMA = 0.25, 2
 class DetectionLoss(nn.Module):
     """For one canvas size. Returns [box loss, score loss], each per unit of match."""
 
-    def __init__(self, signature: Signature, recipe: Recipe, side: int) -> None:
+    def __init__(self, signature: Signature, recipe: Recipe, canvas: InputShape) -> None:
         super().__init__()
-        self.assigner = ASSIGNERS[signature.head](signature, side)
+        self.assigner = ASSIGNERS[signature.head](signature, canvas)
         self._recipe = recipe
 
     def forward(self, maps: list[Tensor], target_rows: Tensor) -> Tensor:

@@ -108,8 +108,8 @@ class DetectorTraining(LightningModule):
         self._learner.optimizers.set_progress(position.progress)
         self._losses = self._take_step(batch)
         # Scoring a pixel costs about half of what training on one does.
-        pixels = len(task.scored) * task.model.signature.size**2
-        self._scoring_steps = 0.6 * pixels / (task.recipe.batch * batch.side**2)
+        pixels = len(task.scored) * task.model.signature.size.area
+        self._scoring_steps = 0.6 * pixels / (task.recipe.batch * batch.canvas.area)
 
     def on_train_batch_end(self, outputs: object, batch: int, batch_idx: int) -> None:
         now = time.time()

@@ -6,6 +6,7 @@ import numpy as np
 from common import peer
 
 from nas_mask.data.letterbox import letterbox
+from nas_mask.data.shape import InputShape
 from nas_mask.deploy.runtimes import OnnxRuntime
 from nas_mask.deploy.targets import time_calls
 
@@ -18,4 +19,5 @@ def end_to_end_ms(detectors, images, seconds):
 def yolo26n(scratch):
     """Untrained, so that nothing passes the threshold and it has no NMS to pay for."""
     runtime = OnnxRuntime(Path(peer("export", "yolo26n.yaml", scratch, 3)["path"]))
-    return lambda image: np.flatnonzero(runtime(letterbox(image, 320))[0][0, 4:].max(0) > 0.25)
+    size = InputShape(320, 320)
+    return lambda image: np.flatnonzero(runtime(letterbox(image, size))[0][0, 4:].max(0) > 0.25)

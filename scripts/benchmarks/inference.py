@@ -31,4 +31,4 @@ with tempfile.TemporaryDirectory() as folder:
     detector = Detector.load(scratch / "model.onnx", threads=1)
     images = sample_images(DataSource(path=str(MASKS)).read(), "val")
     nano, yolo = end_to_end_ms([detector, yolo26n(scratch)], images, 3)
-    say(nano_ms=nano, size=detector.signature.size, yolo26n_ms=yolo, ratio=yolo / nano)
+    say(nano_ms=nano, size=str(detector.signature.size), yolo26n_ms=yolo, ratio=yolo / nano)

@@ -2,6 +2,7 @@
 
 peer_job.py train DATA.yaml OUT EPOCHS DEVICE   the tuned YOLO11n; seconds of each epoch
 peer_job.py export NAME.yaml OUT CLASSES        an untrained network as ONNX
+peer_job.py finetune DATA.yaml OUT EPOCHS WEIGHTS SETTINGS   from COCO weights, then as ONNX
 """
 
 import json
@@ -24,6 +25,10 @@ from ultralytics import YOLO, settings  # noqa: E402
 settings.update({"sync": False})
 
 
+def use_all_cores(_):
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
+
+
 def train(device, model_name="yolo11n.yaml"):
     model, epochs = YOLO(model_name), []
 
@@ -31,9 +36,6 @@ def train(device, model_name="yolo11n.yaml"):
         if device != "cpu":
             torch.cuda.synchronize()
         return time.perf_counter()
-
-    def use_all_cores(_):
-        torch.set_num_threads(len(os.sched_getaffinity(0)))
 
     def end_epoch(trainer):
         epochs[-1] = clock() - epochs[-1]
@@ -59,4 +61,26 @@ def export():
     print("\n" + json.dumps({"path": str(Path(model.export(format="onnx", imgsz=320)).absolute())}))
 
 
-train(*rest) if task == "train" else export()
+def finetune(weights, settings):
+    """`weights` is an official .pt file, or YOLOv5n's backbone and neck as safetensors."""
+    settings = json.loads(settings)
+    if weights.endswith(".safetensors"):
+        from safetensors.torch import load_file
+
+        model = YOLO("yolov5n.yaml")
+        loaded = model.model.load_state_dict(load_file(weights), strict=False)
+        assert not loaded.unexpected_keys
+        torch.save({"model": model.model, "train_args": {}}, weights := "init.pt")
+    model = YOLO(weights)
+    model.add_callback("on_train_start", use_all_cores)
+    # Only its accuracy is wanted, and this layout trains sooner on a CPU.
+    model.add_callback("on_train_start", lambda t: t.model.to(memory_format=torch.channels_last))
+    model.train(
+        data=source, epochs=int(number), batch=16, nbs=16, warmup_epochs=1, cache="ram",
+        plots=False, val=False, project=out, name="fit", exist_ok=True, **settings,
+    )  # fmt: skip
+    path = YOLO("fit/weights/last.pt").export(format="onnx", imgsz=settings["imgsz"])
+    print("\n" + json.dumps({"path": str(Path(path).absolute())}))
+
+
+{"train": train, "export": export, "finetune": finetune}[task](*rest)

@@ -49,5 +49,5 @@ with tempfile.TemporaryDirectory() as scratch:
     *times, rivals = end_to_end_ms([*shipped, rival], images, 3)
     for trial, export, detector, own in zip(winners, exports, shipped, times, strict=True):
         figures = {key: export[key] for key in ("split", "map50", "map", "steps")}
-        say(trial=trial, size=detector.signature.size, **figures, ms=own, speedup=rivals / own)
+        say(trial=trial, size=str(detector.signature.size), **figures, ms=own, speedup=rivals / own)
     say(yolo26n_ms=rivals)

@@ -42,18 +42,19 @@ def sigmoid(x: np.ndarray) -> Any:
 
 
 def detect(model: dict[str, Any], run: Any, image: np.ndarray) -> list[dict[str, Any]]:
-    size, extent = model["size"], np.array(image.shape[1::-1])
-    width, height = np.maximum(1, np.rint(extent * size / extent.max())).astype(int).tolist()
+    across, down, extent = model["width"], model["height"], np.array(image.shape[1::-1])
+    fitted = extent * across * down / (extent * (down, across)).max()
+    width, height = np.maximum(1, np.rint(fitted)).astype(int).tolist()
     while image.shape[1] >= 2 * width and image.shape[0] >= 2 * height:
         image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
-    canvas = np.zeros((3, size, size), np.float32)
+    canvas = np.zeros((3, down, across), np.float32)
     pixels = cv2.resize(image, (width, height)).transpose(2, 0, 1).astype(np.float32)
     canvas[:, :height, :width] = (pixels - model["mean"]) * model["scale"]
 
     boxes, scores, labels = [], [], []
     priors = np.reshape(model["priors"], (len(model["strides"]), -1, 2))
     for output, stride, shapes in zip(run(canvas), model["strides"], priors, strict=True):
-        raw = output.reshape(len(shapes), -1, size // stride, size // stride)
+        raw = output.reshape(len(shapes), -1, down // stride, across // stride)
         chances = sigmoid(raw[:, 4:])
         if model["head"] != "anchor_free":
             chances = chances[:, 1:] * chances[:, :1]

@@ -1,4 +1,4 @@
-"""Commands about one dataset or one model."""
+"""Commands that score, export, time and run a trained model."""
 
 import shlex
 from pathlib import Path
@@ -9,80 +9,7 @@ from typer import Argument, Option
 from nas_mask import api
 from nas_mask.cli import options as o
 from nas_mask.cli.options import app
-from nas_mask.cli.running import STARTED, screen, tables
-
-
-@app.command()
-def data(
-    data: o.Data,
-    size: o.Size = 320,
-    sheet: Annotated[
-        Path | None, Option(help="Write a contact sheet to this .jpg or .png file.")
-    ] = None,
-    labels: o.Labels = None,
-    cache_dir: o.CacheDir = None,
-    json: o.Json = False,
-) -> None:
-    """Show what was read: counts, problems, box sizes and anchors."""
-    with screen(json, cache_dir) as shown:
-        result = api.data(data, size=size or 320, labels=labels, sheet=sheet)
-        hint = [] if sheet else [shlex.join(["nas-mask", "data", data, "--sheet", "sheet.jpg"])]
-        shown.show(
-            result,
-            tables().data,
-            *hint,
-            shlex.join(["nas-mask", "search", data, "--out", "runs/a"]),
-        )
-
-
-@app.command()
-def info(
-    arch: o.Arch,
-    classes: o.Classes = 3,
-    size: o.Size = None,
-    plugin: o.Plugins = None,
-    json: o.Json = False,
-) -> None:
-    """Show a network's layers, parameters and MACs."""
-    with screen(json, plugins=plugin) as shown:
-        shown.show(api.info(arch, classes=classes, size=size), tables().info)
-
-
-@app.command()
-def train(
-    arch: o.Arch,
-    data: o.Data,
-    out: o.Out,
-    epochs: o.Epochs = None,
-    steps: o.Steps = None,
-    time: o.Time = None,
-    size: o.Size = None,
-    seed: int = 0,
-    recipe: Annotated[str, Option(help="default, paper, or a YAML file.")] = "default",
-    init: Annotated[
-        Path | None, Option(help="Start from this checkpoint; its classes may differ.")
-    ] = None,
-    devices: Annotated[int, Option(help="GPUs, or CPU ranks, on each node.")] = 1,
-    nodes: Annotated[int, Option(help="Nodes, each of which runs this same command.")] = 1,
-    device: o.Device = "auto",
-    labels: o.Labels = None,
-    wandb: o.Wandb = None,
-    cache_dir: o.CacheDir = None,
-    plugin: o.Plugins = None,
-    json: o.Json = False,
-) -> None:
-    """Train one model, as OUT/model.ckpt. The same command resumes."""
-    with screen(json, cache_dir, plugin) as shown:
-        result = api.train(
-            arch, data, out, epochs=epochs, steps=steps, time=time, size=size, seed=seed,
-            recipe=recipe, init=init, devices=devices, nodes=nodes, device=device, labels=labels,
-            wandb=wandb, watch=shown.watch, started=STARTED,
-        )  # fmt: skip
-        shown.show(
-            result,
-            tables().trained,
-            shlex.join(["nas-mask", "export", result.checkpoint, "--out", "shipped"]),
-        )
+from nas_mask.cli.running import screen, tables
 
 
 @app.command("eval")
@@ -101,7 +28,7 @@ def evaluate(
     """Score a checkpoint or an export on a dataset."""
     with screen(json, cache_dir, plugin) as shown:
         result = api.evaluate(model, data, split=split, predictions=predictions, labels=labels)
-        shown.show(result, tables().accuracy)
+        shown.show(result, tables("deploy").accuracy)
 
 
 @app.command()
@@ -135,7 +62,7 @@ def export(
         path = next(iter(results.values())).path
         shown.show(
             results,
-            tables().exports,
+            tables("deploy").exports,
             shlex.join(["nas-mask", "predict", path, "PHOTO.jpg", "--out", "seen"]),
         )
 
@@ -155,7 +82,8 @@ def bench(
     """Measure latency. For a run, time its candidates here and store that front."""
     with screen(json, plugins=plugin) as shown:
         shown.show(
-            api.bench(source, target=target, size=size, classes=classes, data=data), tables().speed
+            api.bench(source, target=target, size=size, classes=classes, data=data),
+            tables("deploy").speed,
         )
 
 

@@ -1,0 +1,60 @@
+"""What the commands of search_commands.py print."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from rich.table import Table
+
+from nas_mask.cli.tables.common import Parts, table
+
+
+def front_table(front: Sequence[Any]) -> Table:
+    header = ["trial", "mAP50", "mAP50-95", "ms", "FPS", "params", "MMACs", "size"]
+    rows = [
+        [
+            str(e.trial),
+            e.map50,
+            e.map,
+            e.latency_ms,
+            round(e.fps),
+            e.params,
+            round(e.macs / 1e6),
+            e.size,
+        ]
+        for e in front
+    ]
+    return table(header, rows)
+
+
+def front(entries: Sequence[Any]) -> Parts:
+    if not entries:
+        yield "No model has finished yet."
+        return
+    yield front_table(entries)
+    steps = " or ".join(dict.fromkeys(f"{entry.steps:,}" for entry in entries))
+    first = entries[0]
+    yield f"mAP on the {first.split} split after {steps} steps."
+    yield f"Latency: {first.target} on {first.device}."
+
+
+def status(result: Any) -> Parts:
+    counts = ", ".join(f"{count} {state}" for state, count in result.trials.to_json().items())
+    yield f"Trials: {counts}." + (f" Wanted: {result.wanted}." if result.wanted else "")
+    if result.trial_steps:
+        yield f"A full trial is {result.trial_steps:,} steps."
+    for worker in result.workers:
+        yield f"Worker {worker.pid} on {worker.host}: {', '.join(worker.jobs)}"
+    causes = defaultdict(list)
+    for failure in result.failures:
+        causes[failure.cause].append(str(failure.trial))
+    for cause, trials in causes.items():
+        yield f"Failed ({', '.join(trials)}): {cause}"
+
+
+def submission(result: Any) -> Parts:
+    if result.jobs:
+        yield f"Submitted: {', '.join(result.jobs)}"
+    else:
+        yield result.script
+    yield f"Each job runs: {result.command}"
