@@ -10,9 +10,9 @@ import numpy as np
 from nas_mask.base.errors import UserError
 from nas_mask.base.machine import usable_cores
 from nas_mask.base.values import plain
-from nas_mask.data.dataset import Dataset
-from nas_mask.data.images import DamagedImageError, Probe, probe_image
-from nas_mask.data.readers.listing import SPLIT_ORDER, Entry, Listing
+from nas_mask.data.dataset import SPLIT_ORDER, Dataset
+from nas_mask.data.images import HEIF_SUFFIXES, DamagedImageError, Probe, probe_image
+from nas_mask.data.readers.listing import Entry, Listing
 from nas_mask.data.readers.tree import Tree
 
 MAX_BOXES_PER_IMAGE = 10_000
@@ -65,6 +65,15 @@ def assemble(tree: Tree, listing: Listing) -> Dataset:
         boxes=corners[usable].astype(np.float32),
         labels=np.array([numbers[box.name] for box in boxes])[usable],
         standing=np.array([box.standing for box in boxes], np.int8)[usable],
+        sources=np.zeros(len(entries), np.int16),
+        source_classes=np.ones((1, len(classes)), bool),
+        given_splits=np.array([SPLIT_ORDER.index(role) for role in roles], np.int8),
+        reread=np.array(
+            [
+                entry.reread or probe.stretched or entry.image.lower().endswith(HEIF_SUFFIXES)
+                for entry, probe in zip(entries, measured, strict=True)
+            ]
+        ),
     )
 
 

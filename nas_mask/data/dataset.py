@@ -20,12 +20,20 @@ from nas_mask.data.shape import InputShape
 COUNTED, DIFFICULT, CROWD = 0, 1, 2
 THUMBNAIL_SIDE = 16
 DATASET_FILE = "dataset.npz"  # in the folder of every run and training
+SPLIT_ORDER = ("train", "val", "test", "all")  # the splits that a dataset can have on disk
+UNKNOWN_SPLIT = -1
+LISTED_TWICE = "image listed twice"
+_PER_IMAGE = ("sizes", "digests", "thumbnails", "sources", "given_splits", "reread")
 
 
 class Problem(NamedTuple):
     file: str
     kind: str
     problem: str
+
+    @classmethod
+    def of(cls, file: str, kind: str, cause: str) -> Self:
+        return cls(file, kind, f"{kind}: {cause}")
 
 
 class Truth(NamedTuple):
@@ -51,7 +59,7 @@ class Dataset:
     root: Path
     format: str
     classes: tuple[str, ...]
-    files: tuple[str, ...]  # relative to root
+    files: tuple[str, ...]  # relative to root; with several sources, "source name/path within it"
     problems: tuple[Problem, ...]
     splits: Mapping[str, np.ndarray]  # name -> image indices
     sizes: np.ndarray  # [images, 2] upright width, height
@@ -61,9 +69,40 @@ class Dataset:
     boxes: np.ndarray  # [boxes, 4] corners in pixels
     labels: np.ndarray  # [boxes]
     standing: np.ndarray  # [boxes] COUNTED, DIFFICULT or CROWD
+    sources: np.ndarray  # [images] which of several datasets it came from
+    source_classes: np.ndarray  # [sources, classes] whether that source labels that class
+    given_splits: np.ndarray  # [images] its split on disk, as a place in SPLIT_ORDER
+    reread: np.ndarray  # [images] whether versions up to 0.3 misread it, or passed it over
+    folders: tuple[str, ...] = ()  # each source's, if there are several
 
     def path(self, image: int) -> Path:
-        return self.root / self.files[image]
+        folder = Path(self.folders[self.sources[image]]) if self.folders else self.root
+        return folder / self.own_names[image]
+
+    @cached_property
+    def own_names(self) -> tuple[str, ...]:
+        """Each file's path within its own source."""
+        return tuple(file.partition("/")[2] for file in self.files) if self.folders else self.files
+
+    @property
+    def place(self) -> tuple[str, ...]:
+        """Where the files lie on this machine, as text that `at` takes."""
+        return (str(self.root), *self.folders)
+
+    def at(self, place: Sequence[str]) -> Self:
+        return replace(self, root=Path(place[0]), folders=tuple(place[1:]))
+
+    def moved_to(self, now: "Dataset") -> Self:
+        """This stored dataset, with its own splits and boxes, where `now` was found."""
+        return self.at(now.place)
+
+    def labelled(self, images: np.ndarray | int) -> np.ndarray:
+        """[images, classes] whether the image's source labels the class.
+
+        Where it does not, such objects may be there without a box: they are no background, and
+        a detection of one is neither hit nor miss.
+        """
+        return self.source_classes[self.sources[images]]
 
     def truth(self, image: int) -> Truth:
         rows = slice(self.starts[image], self.starts[image + 1])
@@ -92,23 +131,19 @@ class Dataset:
             files=tuple(self.files[image] for image in images),
             splits={"all": np.arange(len(images))},
             starts=np.searchsorted(owner, np.arange(len(images) + 1)),
-            **{name: getattr(self, name)[images] for name in ("sizes", "digests", "thumbnails")},
+            **{name: getattr(self, name)[images] for name in _PER_IMAGE},
             **{name: getattr(self, name)[rows] for name in ("boxes", "labels", "standing")},
         )
 
     def differences(self, now: "Dataset") -> list[str]:
-        """Words what has changed in `now`, for a refusal to resume."""
-        if self.fingerprint == now.fingerprint:
-            return []
-        if self.classes != now.classes:
-            return [f"the data changed: its classes were {self.classes}, and are {now.classes}"]
-        if changed := sorted(set(self.files) ^ set(now.files)):
-            return [f"the data changed: {len(changed)} images came or went, such as {changed[0]}"]
-        for image, file in enumerate(self.files):
-            same_boxes = all(map(np.array_equal, self.truth(image), now.truth(image)))
-            if not same_boxes or self.digests[image] != now.digests[image]:
-                return [f"the data changed: {file} or its labels were edited"]
-        return ["the data changed: its splits are different"]
+        """Words what has changed on disk since this was stored, for a refusal to resume.
+
+        The splits that we make do not count: a stored dataset keeps its own.
+        """
+        from nas_mask.data.changes import first_change
+
+        change = first_change(self, now)
+        return [f"the data changed: {change}"] if change else []
 
     def with_problems(self, problems: Sequence[Problem]) -> Self:
         return replace(self, problems=(*self.problems, *problems))
@@ -141,7 +176,14 @@ class Dataset:
         except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise UserError(f"{path}: is missing or damaged ({error})") from error
         header = json.loads(columns.pop("header").tobytes())
+        images = len(header["files"])
+        # Versions up to 0.3 stored none of these.
+        columns.setdefault("sources", np.zeros(images, np.int16))
+        columns.setdefault("source_classes", np.ones((1, len(header["classes"])), bool))
+        columns.setdefault("given_splits", np.full(images, UNKNOWN_SPLIT, np.int8))
+        columns.setdefault("reread", np.zeros(images, bool))
         return cls(
+            folders=tuple(header.get("folders", ())),
             root=Path(header["root"]),
             format=header["format"],
             classes=tuple(header["classes"]),

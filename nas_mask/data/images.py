@@ -2,25 +2,35 @@
 
 import hashlib
 import io
+import struct
 import warnings
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
+import pi_heif
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import MIB, read_bytes
 from nas_mask.data.dataset import THUMBNAIL_SIDE
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
+HEIF_SUFFIXES = (".heic", ".heif", ".hif", ".avif")
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff"),
+    *HEIF_SUFFIXES,
+)
 MAX_IMAGE_BYTES = 512 * MIB
 MAX_PIXELS = 150_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
+_NO_DATA = -9999  # float rasters mark gaps with this or less
+_BLOCK = 8  # a JPEG gives the means of such blocks without being decoded in full
 
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 
 
 class DamagedImageError(UserError):
@@ -33,6 +43,7 @@ class Probe(NamedTuple):
     orientation: int
     digest: int
     thumbnail: np.ndarray
+    stretched: bool  # its values were spread over 8 bits
 
 
 def content_digest(content: bytes) -> int:
@@ -40,44 +51,115 @@ def content_digest(content: bytes) -> int:
 
 
 def load_image(path: Path | str, digest: int | None = None) -> np.ndarray:
-    """Decodes a file; with `digest`, only if its bytes are still those that were indexed."""
+    """Decodes an image file to upright, 8-bit RGB, as training sees it.
+
+    Args:
+        path: A JPEG, PNG, WebP, BMP, TIFF, HEIC or AVIF file.
+        digest: If given, the file's bytes must still be those that were indexed.
+
+    Example:
+        >>> height, width, _ = api.load_image("photo.heic").shape
+    """
     content = read_bytes(path, MAX_IMAGE_BYTES)
     if digest is not None and content_digest(content) != digest:
         raise UserError(f"{path}: the data changed: this image differs from the one in the run")
-    _header(content, path)
-    return _decode(content, path, cv2.IMREAD_COLOR_RGB)
+    return _pixels(content, path, _header(content, path))[0]
 
 
 def probe_image(path: str) -> Probe:
     """Checks a file and measures it. A JPEG is decoded at a fraction of its size, for speed."""
     content = read_bytes(path, MAX_IMAGE_BYTES)
-    header = _header(content, path)
-    orientation = header.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in header.info else 1
-    if header.format in ("JPEG", "MPO") and min(header.size) >= 8 * THUMBNAIL_SIDE:
+    header, orientation, stretched = _header(content, path), 1, False
+    if header and "exif" in header.info:
+        stored = header.info.get("original_orientation")  # HEIC is turned as it is opened
+        orientation = stored or header.getexif().get(ExifTags.Base.Orientation, 1)
+    enough = 2 * _BLOCK * THUMBNAIL_SIDE
+    if header and header.format in ("JPEG", "MPO") and min(header.size) >= enough:
         width, height = header.size[::-1] if orientation in (5, 6, 7, 8) else header.size
-        grey = _decode(content, path, cv2.IMREAD_REDUCED_GRAYSCALE_8)
-        # The last row and column stand for part of a block; stretch back before shrinking.
-        grey = cv2.resize(grey, None, fx=4, fy=4, interpolation=cv2.INTER_NEAREST)
-        grey = grey[: height // 2, : width // 2]
+        grey, step = _decode(content, path, cv2.IMREAD_REDUCED_GRAYSCALE_8), _BLOCK
     else:
-        grey = _decode(content, path, cv2.IMREAD_GRAYSCALE)
+        pixels, stretched = _pixels(content, path, header)
+        grey, step = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), 1
         height, width = grey.shape
-    grey = cv2.resize(grey, (THUMBNAIL_SIDE * 8,) * 2, interpolation=cv2.INTER_LINEAR)
-    thumbnail = cv2.resize(grey, (THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA)
-    return Probe(width, height, orientation, content_digest(content), thumbnail.ravel())
+        if min(width, height) >= 4 * enough:
+            step = _BLOCK
+            grey = cv2.resize(grey, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
+    rows, columns = _cells(len(grey), height / step), _cells(grey.shape[1], width / step)
+    thumbnail = (rows @ grey @ columns.T + 0.5).astype(np.uint8).ravel()
+    return Probe(width, height, orientation, content_digest(content), thumbnail, stretched)
 
 
-def _header(content: bytes, path: Path | str) -> Image.Image:
+@lru_cache(maxsize=1024)
+def _cells(count: int, extent: float) -> np.ndarray:
+    """[thumbnail side, count] weights that average pixels by area. The last may be partial."""
+    edges = np.linspace(0, extent, THUMBNAIL_SIDE + 1, dtype=np.float32)
+    weights = np.diff(np.clip(edges[:, None] - np.arange(count, dtype=np.float32), 0, 1), axis=0)
+    return weights / weights.sum(axis=1, keepdims=True)
+
+
+def _header(content: bytes, path: Path | str) -> Image.Image | None:
+    """The opened file, within the limit on pixels. None for a TIFF that OpenCV alone reads."""
     too_large = f"{path}: has more pixels than the limit of {MAX_PIXELS:,}"
     try:
         header = Image.open(io.BytesIO(content), formats=_FORMATS)
+        pixels = header.width * header.height
     except Image.DecompressionBombError as error:
         raise UserError(too_large) from error
-    except (OSError, ValueError) as error:
-        raise DamagedImageError(f"{path}: is not a {', '.join(_FORMATS)} image") from error
-    if header.width * header.height > MAX_PIXELS:
+    except (OSError, ValueError, RuntimeError, EOFError) as error:
+        header = None
+        if not (pixels := _tiff_pixels(content)):
+            raise DamagedImageError(f"{path}: is not a {', '.join(_FORMATS)} image") from error
+    if pixels > MAX_PIXELS:
         raise UserError(too_large)
     return header
+
+
+def _tiff_pixels(content: bytes) -> int:
+    """Pillow has no mode for colour in floats, but can still read the tags."""
+    try:
+        tags, file = TiffImagePlugin.ImageFileDirectory_v2(content[:8]), io.BytesIO(content)
+        file.seek(tags.next)
+        with warnings.catch_warnings(action="ignore"):
+            tags.load(file)
+        return int(tags[TiffImagePlugin.IMAGEWIDTH] * tags[TiffImagePlugin.IMAGELENGTH])
+    except (SyntaxError, KeyError, TypeError, ValueError, struct.error):
+        return 0
+
+
+def _pixels(
+    content: bytes, path: Path | str, header: Image.Image | None
+) -> tuple[np.ndarray, bool]:
+    """8-bit RGB, and whether the values were stretched to get it."""
+    if header and header.format in ("AVIF", "HEIF"):
+        try:
+            return np.array(ImageOps.exif_transpose(header).convert("RGB")), False
+        except (OSError, ValueError, RuntimeError, EOFError, SyntaxError) as error:
+            raise DamagedImageError(f"{path}: is truncated or damaged") from error
+    if header and header.format not in ("PNG", "TIFF"):
+        return _decode(content, path, cv2.IMREAD_COLOR_RGB), False
+    pixels, stretched = _decode(content, path, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR), False
+    if pixels.dtype != np.uint8:
+        pixels, stretched = _eight_bits(pixels)
+    conversion = cv2.COLOR_GRAY2RGB if pixels.ndim == 2 else cv2.COLOR_BGR2RGB
+    return cv2.cvtColor(pixels, conversion), stretched
+
+
+def _eight_bits(pixels: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Keeps the high byte of a picture that fills 16 bits, and stretches any other.
+
+    Hot pixels, saturation and areas without data do not count towards the range.
+    """
+    values = np.nan_to_num(pixels.astype(np.float32), nan=_NO_DATA, posinf=_NO_DATA)
+    smooth = cv2.medianBlur(values, 3)
+    is_short = pixels.dtype == np.uint16
+    valid = smooth[(smooth > 0) & (smooth < 65535) if is_short else smooth > _NO_DATA]
+    if not valid.size or valid.min() == valid.max():
+        valid = values[values > _NO_DATA]
+    low, high = (float(valid.min()), float(valid.max())) if valid.size else (0, 0)
+    if is_short and (high - low >= 2**15 or high == low):
+        return (pixels >> 8).astype(np.uint8), False
+    scaled = (np.clip(values, low, high) - low) * (255 / ((high - low) or 1))
+    return scaled.round().astype(np.uint8), True
 
 
 def _decode(content: bytes, path: Path | str, flags: int) -> np.ndarray:

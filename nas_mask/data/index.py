@@ -15,7 +15,7 @@ from nas_mask.data.readers.recognise import read_labels
 from nas_mask.data.readers.tree import stamp
 
 DEMO = "demo"
-_INDEX_VERSION = 1
+_INDEX_VERSION = 2
 # File times can be this coarse, so a file written just now may change again unnoticed.
 _SETTLING_SECONDS = 2
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator, mo
 from nas_mask.base.errors import UserError, unknown
 from nas_mask.base.values import Value, listed, one_of
 from nas_mask.data.dataset import Dataset
-from nas_mask.data.duplicates import copy_groups
+from nas_mask.data.holdout import Holdout
 from nas_mask.data.index import read_dataset
 from nas_mask.data.readers.recognise import LABEL_FORMATS
 from nas_mask.data.splits import make_splits
@@ -24,6 +24,7 @@ class DataSource(Value):
     rename: dict[str, str] = {}  # two classes renamed alike are merged
     leave_out: Annotated[tuple[str, ...], BeforeValidator(listed)] = ()
     video_pattern: str | None = None
+    find_clips: bool = True
     split_seed: NonNegativeInt = 0
 
     @model_validator(mode="before")
@@ -47,7 +48,10 @@ class DataSource(Value):
     def prepare(self, dataset: Dataset | None = None) -> Dataset:
         """With the splits that training and searching use."""
         dataset = dataset or self.read()
-        return make_splits(dataset, copy_groups(dataset, self.video_pattern), self.split_seed)
+        return make_splits(dataset, self.holdout(dataset))
+
+    def holdout(self, dataset: Dataset) -> Holdout:
+        return Holdout(dataset, self.split_seed, self.video_pattern, self.find_clips)
 
     def _relabel(self, dataset: Dataset) -> Dataset:
         for name in (*self.rename, *self.leave_out):
@@ -63,6 +67,7 @@ class DataSource(Value):
         return replace(
             dataset,
             classes=classes,
+            source_classes=np.ones((1, len(classes)), bool),
             starts=np.concatenate([[0], np.cumsum(kept)])[dataset.starts],
             boxes=dataset.boxes[kept],
             labels=labels[kept],

@@ -7,11 +7,11 @@ import numpy as np
 from nas_mask.base.errors import UserError
 from nas_mask.base.values import Value
 from nas_mask.data.anchors import fit_anchors, mean_iou
-from nas_mask.data.dataset import Dataset
-from nas_mask.data.duplicates import copy_groups
+from nas_mask.data.dataset import Dataset, Problem
 from nas_mask.data.shape import InputShape, Size
 from nas_mask.data.source import DataSource
-from nas_mask.data.splits import make_splits, scarce_classes
+from nas_mask.data.splits import make_splits, scarce_classes, untaught_classes
+from nas_mask.data.visibility import vanishing_boxes
 
 _PERCENTILES = (5, 25, 50, 75, 95)
 
@@ -42,13 +42,17 @@ class DataSummary(Value):
 
 
 def summarise(source: DataSource, dataset: Dataset, size: InputShape) -> DataSummary:
-    groups = copy_groups(dataset)
+    holdout = source.holdout(dataset)
+    groups = holdout.copies
     problems = [problem._asdict() for problem in dataset.problems]
     used = {}
     with suppress(UserError):  # too small to split, but still worth describing
-        all_groups = copy_groups(dataset, source.video_pattern) if source.video_pattern else groups
-        prepared = make_splits(dataset, all_groups, source.split_seed)
+        prepared = make_splits(dataset, holdout)
         problems, used = [problem._asdict() for problem in prepared.problems], _count(prepared)
+        problems += [
+            {"file": ".", "kind": "scarce class", "problem": warning}
+            for warning in untaught_classes(prepared, "fit" if "fit" in used else "train")
+        ]
         for split in sorted({"selection", "val", "test"} & set(prepared.splits)):
             kind = "scarce class"
             problems += [
@@ -63,6 +67,8 @@ def summarise(source: DataSource, dataset: Dataset, size: InputShape) -> DataSum
     shapes = dataset.box_shapes(np.arange(len(dataset.files)), size)
     if not len(shapes):
         raise UserError(f"{dataset.root}: has no usable box")
+    if tiny := vanishing_boxes(dataset, np.arange(len(dataset.files)), size):
+        problems.append(Problem.of(tiny.file, "tiny boxes", tiny.advice)._asdict())
     anchors = fit_anchors(shapes, 9, "kmeans++")
     sides = np.percentile(shapes.max(axis=1), _PERCENTILES).round(1)
     return DataSummary(

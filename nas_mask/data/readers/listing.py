@@ -11,7 +11,6 @@ _SPLIT_WORDS = {
     **dict.fromkeys(["val", "valid", "validate", "validation", "valset"], "val"),
     **dict.fromkeys(["test", "testing", "testset"], "test"),
 }
-SPLIT_ORDER = ("train", "val", "test", "all")
 
 
 class Box(NamedTuple):
@@ -25,6 +24,7 @@ class Entry(NamedTuple):
     label_file: str
     boxes: list[Box]
     declared_size: tuple[float, float] | None = None
+    reread: bool = False  # versions up to 0.3 took these labels without an error, but wrongly
 
 
 @dataclass

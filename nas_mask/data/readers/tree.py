@@ -15,7 +15,7 @@ from nas_mask.data.readers.listing import split_named
 
 MAX_FILES = 5_000_000
 MAX_DEPTH = 32
-_USUAL_FOLDERS = {"images", "jpegimages", "labels", "annotations"}
+USUAL_FOLDERS = {"images", "jpegimages", "labels", "annotations"}
 
 
 def stamp(path: str) -> int:
@@ -55,8 +55,8 @@ def _kinship(folder: str, other: str) -> tuple[int, bool, int, bool]:
         {split_named(part) or part.lower() for part in path[shared:]}
         for path in (parts, other_parts)
     )
-    differing = (own ^ others) - _USUAL_FOLDERS
-    return shared, bool(own & others), -len(differing), bool(others & _USUAL_FOLDERS)
+    differing = (own ^ others) - USUAL_FOLDERS
+    return shared, bool(own & others), -len(differing), bool(others & USUAL_FOLDERS)
 
 
 def nearest(path: str, candidates: Sequence[str]) -> list[str]:
