@@ -28,7 +28,8 @@ from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.network import Network
 from nas_mask.models.presets import REFERENCES, load_architecture
-from nas_mask.search.front import Entry, best_weights, entries, finalists, front_of, pick_winners
+from nas_mask.search.front import Entry, entries, finalists, front_of
+from nas_mask.search.picking import best_weights, pick_winners
 from nas_mask.search.run import Record, Run
 from nas_mask.search.status import status_of
 

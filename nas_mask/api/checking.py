@@ -14,7 +14,7 @@ from nas_mask.data.shape import Size
 from nas_mask.jobs.board import Board
 from nas_mask.jobs.launcher import Launcher
 from nas_mask.jobs.records import Job, Result
-from nas_mask.search.front import finalists, pick_winners
+from nas_mask.search.picking import pick_winners
 from nas_mask.search.run import Run
 
 ABLATION_FILE = "ablation.json"
@@ -52,8 +52,6 @@ def compare(
     deadline, opened = options.deadline(started) - _SAVING_SECONDS, Run(run)
     as_papers = choose("recipe", recipe, ("same", "paper")) == "paper"
     numbers = [trial] if isinstance(trial, int) else trial
-    if not numbers and max_latency is None:
-        numbers = [entry.trial for entry in finalists(opened)]
     # A target that the run is not timed on can still be the one to compare on.
     picked_on = options.target if options.target and opened.timings(options.target) else None
     winners = pick_winners(opened, numbers, max_latency, picked_on)

@@ -15,8 +15,9 @@ from nas_mask.base.progress import Watcher, unwatched
 from nas_mask.jobs.launcher import STORAGE_VARIABLE, Launcher
 from nas_mask.jobs.slurm import Allocation, Submission, submit_workers
 from nas_mask.search.experiment import read_request
-from nas_mask.search.front import Entry, pick_winners
+from nas_mask.search.front import Entry
 from nas_mask.search.front import front as read_front
+from nas_mask.search.picking import pick_winners
 from nas_mask.search.run import EVERY_JOB, SEARCH_JOBS, Budget, Run
 from nas_mask.search.status import Status, status_of
 
@@ -174,7 +175,11 @@ def finalize(
     options.require_one_length()
     opened = Run(run)
     winners = pick_winners(
-        opened, [trial] if isinstance(trial, int) else trial, max_latency, options.target
+        opened,
+        [trial] if isinstance(trial, int) else trial,
+        max_latency,
+        options.target,
+        prefer_finalists=False,
     )
     with Launcher() as launcher:
         from nas_mask.analysis.report import write_report

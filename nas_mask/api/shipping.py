@@ -20,7 +20,8 @@ from nas_mask.metrics.scores import Accuracy
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.detections import as_records
 from nas_mask.models.presets import load_architecture, preset_name
-from nas_mask.search.front import Entry, best_weights, complete_trials, front, pick_winners
+from nas_mask.search.front import Entry, complete_trials, front
+from nas_mask.search.picking import best_weights, pick_winners
 from nas_mask.search.retiming import time_records
 from nas_mask.search.run import Run
 

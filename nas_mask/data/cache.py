@@ -25,6 +25,7 @@ from nas_mask.data.shape import InputShape
 
 RESIDENT_LIMIT = total_memory() // 4
 _KEEP_SECONDS = 7 * 86400
+_DECODER_VERSION = b"2"  # changes when some file would decode to other pixels
 _PAGE = 1024  # pixels
 
 
@@ -128,7 +129,7 @@ def _fetch_into(caches: Sequence[ImageCache], images: np.ndarray, threads: int) 
 
 
 def _path(dataset: Dataset, shape: InputShape) -> Path:
-    name = hashlib.sha256(dataset.digests.tobytes()).hexdigest()[:16]
+    name = hashlib.sha256(_DECODER_VERSION + dataset.digests.tobytes()).hexdigest()[:16]
     return cache_dir() / f"images-{name}-{shape}.pixels"
 
 

@@ -46,8 +46,7 @@ def _preload() -> None:
     network = Network(Architecture(size=64), classes=1)
     count_macs(network)
     quick_graph(network)
-    for module in ("onnxruntime", "faster_coco_eval"):
-        __import__(module)
+    __import__("onnxruntime")
     gc.freeze()
 
 

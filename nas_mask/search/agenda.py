@@ -137,7 +137,7 @@ class SearchAgenda:
         if len(records) <= KEPT_CHECKPOINTS:
             return
         wanted = {number for timings in run.all_timings() for number in timings.latency_ms}
-        found = [make_entry(record, record, self._timings) for record in records]
+        found = [make_entry(run, record, record, self._timings) for record in records]
         for place in np.flatnonzero(
             ~best_layers(costs(found, run.experiment.objectives), KEPT_CHECKPOINTS)
         ):

@@ -47,7 +47,7 @@ def train_finalists(
         assert timings is not None
         found.append(
             make_entry(
-                Record(winner.trial, name, job, results[name]), trials[winner.trial], timings
+                run, Record(winner.trial, name, job, results[name]), trials[winner.trial], timings
             )
         )
     return found

@@ -1,5 +1,6 @@
 """A run's finished models, their Pareto front, and picking from it."""
 
+import os
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
@@ -10,7 +11,7 @@ from nas_mask.base.errors import UserError
 from nas_mask.base.values import Value
 from nas_mask.data.shape import Size
 from nas_mask.search.experiment import MAXIMISED, OBJECTIVES
-from nas_mask.search.pareto import knee, non_dominated
+from nas_mask.search.pareto import non_dominated
 from nas_mask.search.run import FINALISTS, Record, Run, Timings
 
 
@@ -27,7 +28,7 @@ class Entry(Value):
     params: int
     macs: int
     size: Size
-    checkpoint: str
+    checkpoint: str  # an absolute path
     target: str
     device: str
     retimed: bool  # in a quiet pass, rather than beside other trials
@@ -40,7 +41,7 @@ def as_table(found: Sequence[Entry]) -> tuple[list[str], list[list[Any]]]:
     return columns, [[getattr(entry, name) for name in columns] for entry in found]
 
 
-def make_entry(record: Record, trial: Record, timings: Timings) -> Entry:
+def make_entry(run: Run, record: Record, trial: Record, timings: Timings) -> Entry:
     """`record` has the weights; `trial` is the search's trial of the same architecture."""
     result, measured = record.result, trial.result
     assert result and result.accuracy and measured and measured.timing
@@ -59,7 +60,7 @@ def make_entry(record: Record, trial: Record, timings: Timings) -> Entry:
         params=result.params,
         macs=result.macs,
         size=record.job.architecture["size"],
-        checkpoint=record.checkpoint,
+        checkpoint=os.path.join(run.board.root, record.checkpoint),
         target=timings.target,
         device=timings.device if retimed else measured.timing.device,
         retimed=retimed,
@@ -81,7 +82,7 @@ def entries(run: Run, target: str | None = None) -> list[Entry]:
         raise UserError(
             f"{run.folder}: is not timed on {target}; run nas-mask bench with that --target"
         )
-    found = [make_entry(record, record, timings) for record in complete_trials(run)]
+    found = [make_entry(run, record, record, timings) for record in complete_trials(run)]
     own_target = target == run.experiment.target
     return [e for e in found if e.retimed or (own_target and e.device == timings.device)]
 
@@ -105,54 +106,12 @@ def front(run: Run, target: str | None = None) -> list[Entry]:
     return front_of(run, entries(run, target))
 
 
-def pick_winners(
-    run: Run,
-    trials: Sequence[int] = (),
-    max_latency: float | None = None,
-    target: str | None = None,
-) -> list[Entry]:
-    """Those `trials`, or the most accurate within `max_latency`, or else the front's knee."""
-    if trials and max_latency is not None:
-        raise UserError("give --trial or --max-latency, not both")
-    found = entries(run, target)
-    best = front_of(run, found)
-    if not best:
-        raise UserError(f"{run.folder}: has no finished model yet; see nas-mask status")
-    by_number = {entry.trial: entry for entry in found}
-    if missing := [number for number in trials if number not in by_number]:
-        on_front = ", ".join(str(entry.trial) for entry in best)
-        raise UserError(
-            f"{run.folder}: trial {missing[0]} is not a finished one; the front has {on_front}"
-        )
-    if trials:
-        return [by_number[number] for number in dict.fromkeys(trials)]
-    measure = run.experiment.measure
-    if max_latency is None:
-        accuracies, latencies = costs(best, [measure, "latency"]).T
-        return [best[knee(-accuracies, latencies)]]
-    if not (fast := [entry for entry in best if entry.latency_ms <= max_latency]):
-        raise UserError(
-            f"{run.folder}: no model on the front runs in {max_latency:g} ms; "
-            f"the fastest takes {best[0].latency_ms:.2f} ms"
-        )
-    return [max(fast, key=lambda entry: getattr(entry, measure))]
-
-
 def finalists(run: Run, target: str | None = None) -> list[Entry]:
     """For each finalized trial, its longest training."""
     timings = run.timings(target or run.experiment.target)
     trials = {record.number: record for record in run.records()}
     finished = [record for record in run.records(FINALISTS) if record.state == "complete"]
-    found = [make_entry(record, trials[record.number], timings) for record in finished if timings]
+    found = [
+        make_entry(run, record, trials[record.number], timings) for record in finished if timings
+    ]
     return list({entry.trial: entry for entry in sorted(found, key=lambda e: e.steps)}.values())
-
-
-def best_weights(run: Run, winner: Entry) -> Entry:
-    """The winner's finalist if it has one."""
-    chosen = next((e for e in finalists(run, winner.target) if e.trial == winner.trial), winner)
-    if not (run.folder / chosen.checkpoint).exists():
-        raise UserError(
-            f"{run.folder}: the weights of trial {winner.trial} were removed, as it was far from "
-            f"the front; train it again with nas-mask finalize --trial {winner.trial}"
-        )
-    return chosen

@@ -60,7 +60,7 @@ def retime_front(run: Run) -> None:
         return
     chosen = np.zeros(len(kept), bool)
     while True:
-        found = [make_entry(record, record, timings) for record in kept]
+        found = [make_entry(run, record, record, timings) for record in kept]
         if not (unsure := {entry.trial for entry in front_of(run, found) if not entry.retimed}):
             return
         chosen |= best_layers(costs(found, run.experiment.objectives), _AT_LEAST)
