@@ -1,10 +1,31 @@
-"""Made-up trials, for testing what reads a large run."""
+"""Made-up trials and scores, for testing what analyses them."""
 
 import math
 import random
 
+import numpy as np
+
+from nas_mask.analysis.results import Measured
+from nas_mask.metrics.resampling import Matches
 from nas_mask.search.run import Run
 from nas_mask.search.space import Space
+
+
+def finding(count):
+    """The matches of a model that finds the first `count` of 100 objects, one to an image."""
+    images = np.arange(count)
+    return Matches(images, 0 * images, np.ones((count, 10), np.int8), np.ones((100, 1), int))
+
+
+def measured(name, fps=100, seeds=3, **more):
+    scores = dict.fromkeys(["map50", "map", "precision", "recall", "f1"], 0.5)
+    costs = {"params": 1000, "macs": 10**6, "bytes": 4000, "latency_ms": 900 / fps, "fps": fps}
+    fields = {"name": name, "reference": False, "changes": (), "map_spread": 0.01, "per_class": {}}
+    fields |= {"end_to_end_ms": 1000 / fps, "size": 64, "steps": 9, "lr": 0.01}
+    checkpoints = [f"trainings/{name}{seed}/model.ckpt" for seed in range(seeds)]
+    return Measured(
+        **scores | costs | fields | more, still_improving=False, checkpoints=checkpoints
+    )
 
 
 def fill_run(folder, count, class_name=None, failure="diverged"):

@@ -1,15 +1,18 @@
+import shutil
+
 import numpy as np
 import pytest
 from helpers import cli
+from synthetic import finding, measured
 
 from nas_mask import api
 from nas_mask.analysis.contest import Contest, Length
-from nas_mask.analysis.reference_check import paper_terms
-from nas_mask.analysis.verdicts import judge, resampled
+from nas_mask.analysis.reference_check import meets, paper_terms
+from nas_mask.analysis.results import load_comparison
+from nas_mask.analysis.verdicts import judge
 from nas_mask.base.errors import UserError
-from nas_mask.base.files import read_json
+from nas_mask.base.files import read_json, write_json
 from nas_mask.jobs.records import Job, Result
-from nas_mask.metrics.resampling import Matches
 from nas_mask.search.agenda import SearchAgenda
 from nas_mask.search.run import EVERY_JOB, SEARCH_JOBS, Run
 from nas_mask.search.space import Space
@@ -34,15 +37,34 @@ def test_verdicts(low, high, speedup, params_ratio, verdict):
     assert judge(low, high, speedup, params_ratio) == verdict
 
 
-def test_the_bootstrap_is_paired_and_counts_seed_noise():
-    def finding(count):
-        images = np.arange(count)
-        return Matches(images, 0 * images, np.ones((count, 10), np.int8), np.ones((100, 1), int))
+def store_comparison(folder, found):
+    """As the first releases did. `found` has how many of 100 objects each seed of a model found."""
+    models = []
+    for name, counts in found.items():
+        for seed, count in enumerate(counts):
+            finding(count).save(folder / f"trainings/{name}{seed}/matches.npz")
+        models.append(measured(name, fps=300 if name == "a" else 100, seeds=len(counts)).to_json())
+    verdict = {"winner": "a", "reference": "b", "verdict": "dominates", "map_difference": 0.05}
+    verdict |= {"low": 0.02, "high": 0.08, "speedup": 3, "params_ratio": 1}
+    terms = {"split": "val", "seeds": 3, "target": "t", "device": "d", "method": "Trained."}
+    write_json(
+        folder / "comparison.json",
+        {"models": models, "verdicts": [verdict], "passed": True} | terms,
+    )
 
-    steady, better = resampled([finding(50)] * 2), resampled([finding(56)] * 2)
-    assert steady.std() == pytest.approx(0.05, abs=0.01)  # a binomial share of 100
-    assert np.quantile(better - steady, 0.025) > 0
-    assert np.quantile(resampled([finding(36), finding(76)]) - steady, 0.025) < 0
+
+@pytest.mark.parametrize(
+    ("counts", "verdict"), [((52, 55, 61), "within noise"), ((74, 75, 76), "dominates")]
+)
+def test_a_released_comparison_is_judged_anew(counts, verdict, tmp_path):
+    store_comparison(tmp_path, {"a": counts, "b": (50, 50, 50)})
+    (anew,) = load_comparison(tmp_path, "t", "d").verdicts
+    assert anew.verdict == verdict and anew.high - anew.low > 0.12
+    assert anew.map_difference == pytest.approx(np.mean(counts) / 100 - 0.5, abs=0.005)
+    assert meets([anew], "dominates") == (verdict == "dominates") and meets([anew], "not-dominated")
+    shutil.rmtree(tmp_path / "trainings")
+    left = load_comparison(tmp_path, "t", "d")
+    assert (len(left.models), left.verdicts, left.passed) == (2, [], None)
 
 
 def test_compare_trains_on_equal_terms_resumes_and_sets_the_exit_status(run):
@@ -66,12 +88,18 @@ def test_compare_trains_on_equal_terms_resumes_and_sets_the_exit_status(run):
     assert sorted((job.seed, job.steps) for job in finals) == [(0, 6), (0, 6), (1, 6), (1, 6)]
     assert all(job.recipe | {"lr": 0} == finals[0].recipe | {"lr": 0} for job in finals)
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
-    verdict = result.verdicts[0].verdict
-    assert verdict == "within noise" or max(winner.map, reference.map) >= 0.02
-    expected = int(verdict != "dominates")
-    assert "trial" in cli("compare", run, *flags, "--require", "dominates", status=expected)[0]
+
+    def plant(model, count):
+        for file in model.match_files(run):
+            finding(count).save(file)
+
+    plant(winner, 20)
+    plant(reference, 50)
+    assert "trades off" in cli("compare", run, *flags, "--require", "dominates", status=1)[0]
+    assert read_json(run / "comparison.json")["passed"] is False
+    plant(winner, 80)
+    assert api.compare(run, require="dominates", **options).passed is True
     assert set(run.glob("trainings/*")) == set(jobs)
-    assert read_json(run / "comparison.json")["passed"] == (not expected)
     assert "Reference check" in (run / "report.html").read_text()
 
 

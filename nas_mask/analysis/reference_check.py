@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from nas_mask.analysis.contest import LEAST_LEARNT, Contender, Contest, Length
+from nas_mask.analysis.contest import Contender, Contest, Length
 from nas_mask.analysis.published import PUBLISHED
-from nas_mask.analysis.results import Comparison
-from nas_mask.analysis.verdicts import Verdict, judge, resampled
+from nas_mask.analysis.results import Comparison, verdicts_on
+from nas_mask.analysis.verdicts import Verdict
 from nas_mask.base.progress import log
 from nas_mask.jobs.records import Job
 from nas_mask.models.presets import load_architecture
@@ -64,26 +62,8 @@ def check(
     )
     tuned = contest.with_best_rates(named, rates)
     comparison = contest.run(tuned)
-    samples = [resampled(contest.matches(contender)) for contender in tuned]
-    verdicts = []
-    for pair in pairs:
-        first, second = map(distinct.index, pair)
-        winner, reference = comparison.models[first], comparison.models[second]
-        low, high = np.quantile(samples[first] - samples[second], [0.025, 0.975])
-        speedup, params_ratio = winner.fps / reference.fps, winner.params / reference.params
-        learnt = max(winner.map, reference.map) >= LEAST_LEARNT
-        verdicts.append(
-            Verdict(
-                winner=winner.name,
-                reference=reference.name,
-                verdict=judge(low, high, speedup, params_ratio) if learnt else "within noise",
-                map_difference=winner.map - reference.map,
-                low=low,
-                high=high,
-                speedup=speedup,
-                params_ratio=params_ratio,
-            )
-        )
+    names = {contender: own.name for contender, own in zip(distinct, named, strict=True)}
+    verdicts = verdicts_on(contest.root, comparison, [(names[a], names[b]) for a, b in pairs])
     presets = dict.fromkeys(reference.name for _, reference in pairs)
     published = [PUBLISHED[preset] for preset in presets if preset in PUBLISHED]
     passed = meets(verdicts, require) if require else None

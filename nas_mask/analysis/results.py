@@ -1,12 +1,17 @@
 """What `compare` and `ablate` give."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
+from nas_mask.analysis.intervals import Resampled
 from nas_mask.analysis.published import Published
 from nas_mask.analysis.verdicts import Verdict
 from nas_mask.base.files import read_json
 from nas_mask.base.values import Value
 from nas_mask.data.shape import Size
+from nas_mask.jobs.records import MATCHES_FILE
+from nas_mask.metrics.resampling import Matches
 from nas_mask.metrics.scores import ClassAccuracy
 
 COMPARISON_FILE = "comparison.json"
@@ -37,8 +42,12 @@ class Measured(Value):
     still_improving: bool
     checkpoints: list[str]
 
+    def match_files(self, folder: Path) -> list[Path]:
+        return [(folder / checkpoint).with_name(MATCHES_FILE) for checkpoint in self.checkpoints]
+
 
 class Comparison(Value):
+    format: Literal[2] = 2
     models: list[Measured]
     verdicts: list[Verdict] = []
     passed: bool | None = None  # if something was required
@@ -51,8 +60,40 @@ class Comparison(Value):
     method: str
 
 
+def verdicts_on(
+    folder: Path, comparison: Comparison, pairs: Sequence[tuple[str, str]]
+) -> list[Verdict]:
+    """For pairs of a winner's and a reference's names, from the matches that trainings stored."""
+    models = {model.name: model for model in comparison.models}
+    scores = {
+        name: Resampled.of([Matches.load(file) for file in models[name].match_files(folder)])
+        for name in {name for pair in pairs for name in pair}
+    }
+    return [
+        Verdict.between(
+            winner,
+            reference,
+            (scores[winner], scores[reference]),
+            speedup=models[winner].fps / models[reference].fps,
+            params_ratio=models[winner].params / models[reference].params,
+        )
+        for winner, reference in pairs
+    ]
+
+
 def load_comparison(folder: Path, target: str, device: str) -> Comparison | None:
     """A run's latest reference check, if it was timed where the front was."""
     path = folder / COMPARISON_FILE
-    stored = Comparison.parse(read_json(path), path) if path.exists() else None
-    return stored if stored and (stored.target, stored.device) == (target, device) else None
+    if not path.exists():
+        return None
+    stored = Comparison.parse(read_json(path), path)
+    if (stored.target, stored.device) != (target, device):
+        return None
+    if "format" in stored.model_fields_set:
+        return stored
+    # Without a format, its intervals were a bootstrap over seeds, and too narrow.
+    if all(file.exists() for model in stored.models for file in model.match_files(folder)):
+        verdicts = verdicts_on(folder, stored, [(v.winner, v.reference) for v in stored.verdicts])
+        return stored.model_copy(update={"verdicts": verdicts, "passed": None})
+    method = f"{stored.method} Its trainings are gone, so run compare again for verdicts."
+    return stored.model_copy(update={"verdicts": [], "passed": None, "method": method})

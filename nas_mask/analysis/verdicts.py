@@ -1,14 +1,11 @@
 """Whether a winner beats a reference, once the noise of images and seeds is allowed for."""
 
-from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-
+from nas_mask.analysis.intervals import Resampled, margin_of_difference
 from nas_mask.base.values import Value
-from nas_mask.metrics.resampling import Matches
 
-SAMPLES = 400
+LEAST_LEARNT = 0.02  # below this mAP50-95, a model has not begun to learn
 ACCURACY_MARGIN = 0.01  # a smaller loss of mAP50-95 counts as none
 COST_MARGIN = 1.05
 
@@ -25,14 +22,29 @@ class Verdict(Value):
     speedup: float
     params_ratio: float
 
-
-def resampled(seeds: Sequence[Matches]) -> np.ndarray:
-    """A model's mAP in each bootstrap sample. All models get the same images and the same seeds."""
-    random, images = np.random.default_rng(0), len(seeds[0].objects)
-    repeats = random.multinomial(images, np.full(images, 1 / images), SAMPLES)
-    drawn = random.integers(len(seeds), size=(len(seeds), SAMPLES))
-    scores = np.array([matches.mean_ap(repeats) for matches in seeds])
-    return np.take_along_axis(scores, drawn, axis=0).mean(axis=0)
+    @classmethod
+    def between(
+        cls,
+        winner: str,
+        reference: str,
+        scores: tuple[Resampled, Resampled],
+        speedup: float,
+        params_ratio: float,
+    ) -> "Verdict":
+        own, theirs = (float(model.scores.mean()) for model in scores)
+        margin = margin_of_difference(*scores)
+        low, high = own - theirs - margin, own - theirs + margin
+        learnt = max(own, theirs) >= LEAST_LEARNT
+        return cls(
+            winner=winner,
+            reference=reference,
+            verdict=judge(low, high, speedup, params_ratio) if learnt else "within noise",
+            map_difference=own - theirs,
+            low=max(low, -1),
+            high=min(high, 1),
+            speedup=speedup,
+            params_ratio=params_ratio,
+        )
 
 
 def judge(low: float, high: float, speedup: float, params_ratio: float) -> Outcome:

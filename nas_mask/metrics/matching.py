@@ -76,7 +76,7 @@ def overlapping(detected: Boxes, labelled: Boxes, least: float, any_class: bool 
 
     (starts, ends), (lefts, rights) = on_line(detected), on_line(labelled)
     order = np.argsort(lefts)
-    first: np.ndarray = np.maximum.accumulate(rights[order]).searchsorted(starts)
+    first = np.asarray(np.searchsorted(np.maximum.accumulate(rights[order]), starts))
     counts = (np.searchsorted(lefts[order], ends, "right") - first).clip(min=0)
     cuts = np.flatnonzero(np.diff(counts.cumsum() // _PAIRS_AT_ONCE)) + 1
     own_areas, their_areas, parts = detected.areas, labelled.areas, []
