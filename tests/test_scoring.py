@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from nas_mask.data.cache import ImageCache
 from nas_mask.data.dataset import CROWD, DIFFICULT, Truth
 from nas_mask.metrics.accuracy import score, score_images
 from nas_mask.metrics.resampling import Matches
+from nas_mask.metrics.stored import load_detections, save_detections
 from nas_mask.metrics.torch_metric import DetectionAccuracy
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
@@ -208,6 +210,27 @@ def test_no_detection_scores_zero_and_no_truth_is_an_error():
 def test_an_ignored_box_is_neither_hit_nor_miss(standing, extra):
     truths = [truth(BOX, ELSEWHERE, standing=[0, standing])]
     assert score(truths, [found(*extra, (BOX, 0.9))], "a").map == pytest.approx(1)
+
+
+def test_a_class_that_a_source_does_not_label_is_not_judged_there(dataset):
+    images = dataset.splits["val"]
+    without = [image for image in images if 0 not in dataset.truth(image).labels]
+    detections = [
+        found((BOX, 1)) if image in without else Detections(boxes, 0 * boxes[:, 0] + 0.9, labels)
+        for image, (boxes, labels, _) in zip(images, map(dataset.truth, images), strict=True)
+    ]
+    sources = np.isin(np.arange(len(dataset.files)), without).astype(int)
+    joined = replace(dataset, sources=sources, source_classes=np.array([[1, 1, 1], [0, 1, 1]]) > 0)
+    first = dataset.classes[0]
+    assert score_images(dataset, images, detections).per_class[first].map < 1
+    assert score_images(joined, images, detections).per_class[first].map == 1
+
+
+def test_stored_detections_come_back_unchanged(tmp_path):
+    detections = random_case(0, [0])[1]
+    save_detections(tmp_path / "found.npz", detections)
+    for own, loaded in zip(detections, load_detections(tmp_path / "found.npz"), strict=True):
+        assert all(map(np.array_equal, own, loaded))
 
 
 def test_the_suggested_threshold_separates_hits_from_false_alarms():

@@ -18,7 +18,7 @@ from nas_mask.analysis.reliability import first_rung, seed_noise
 from nas_mask.analysis.results import load_comparison
 from nas_mask.analysis.samples import sample_pairs
 from nas_mask.base.errors import UserError
-from nas_mask.base.files import write_text
+from nas_mask.base.outputs import OutputFile
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.drawing import class_colour
 from nas_mask.deploy.detector import Detector
@@ -36,7 +36,13 @@ from nas_mask.search.status import status_of
 REPORT_FILE = "report.html"
 
 
+def check_report(run: Run) -> OutputFile:
+    """Raises if the run's folder holds a report.html that is not ours to replace."""
+    return OutputFile(run.folder / REPORT_FILE, "report")
+
+
 def write_report(run: Run, dataset: Dataset | None = None, target: str | None = None) -> Path:
+    output = check_report(run)
     dataset, found = dataset or run.dataset, entries(run, target)
     best, status = front_of(run, found), status_of(run)
     records = {record.number: record for record in run.records()}
@@ -65,10 +71,10 @@ def write_report(run: Run, dataset: Dataset | None = None, target: str | None = 
     plotly = (
         files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8") if best else ""
     )
-    write_text(
-        run.folder / REPORT_FILE,
-        environment.get_template("report.html.j2").render(page, plotly=plotly),
-    )
+    with output.writing() as path:
+        path.write_text(
+            environment.get_template("report.html.j2").render(page, plotly=plotly), "utf-8"
+        )
     return run.folder / REPORT_FILE
 
 

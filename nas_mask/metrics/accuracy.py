@@ -78,4 +78,17 @@ def score_images(
     found: Sequence[Detections],
     threshold: float | None = None,
 ) -> Accuracy:
-    return score([dataset.truth(image) for image in images], found, dataset.classes, threshold)
+    return score(*judged(dataset, images, found), dataset.classes, threshold)
+
+
+def judged(
+    dataset: Dataset, images: np.ndarray, found: Sequence[Detections]
+) -> tuple[list[Truth], list[Detections]]:
+    """The images' labels, and the detections that those can judge.
+
+    Of joined datasets, one may not label a class. Its images then say nothing about that class.
+    """
+    kept = []
+    for labelled, own in zip(dataset.labelled(images), found, strict=True):
+        kept.append(own if labelled.all() else Detections(*(p[labelled[own.labels]] for p in own)))
+    return [dataset.truth(image) for image in images], kept
