@@ -1,19 +1,20 @@
 """From one image's raw predictions to its detections, through the one NMS."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
+from nas_mask.data.dataset import Dataset
 from nas_mask.data.letterbox import to_image
 from nas_mask.models.decoding import HEADS, decode_boxes, sigmoid
-from nas_mask.models.signature import Signature
+from nas_mask.models.signature import MAX_DETECTIONS, Signature
 
-MAX_DETECTIONS = 300
 SCORING_THRESHOLD = 0.001
 NMS_IOU = 0.6
-_MAX_CANDIDATES = 3000
+_CANDIDATES_PER_DETECTION = 10
 
 
 class Detections(NamedTuple):
@@ -22,6 +23,19 @@ class Detections(NamedTuple):
     boxes: np.ndarray  # [n, 4] corners in the image's pixels
     scores: np.ndarray
     labels: np.ndarray
+
+    def select(self, rows: np.ndarray | slice) -> "Detections":
+        return Detections(self.boxes[rows], self.scores[rows], self.labels[rows])
+
+
+def detection_limit(most_boxes: int) -> int:
+    """How many detections an image may have, in data whose fullest image has `most_boxes`."""
+    return max(MAX_DETECTIONS, 2 * most_boxes)
+
+
+def detection_cap(dataset: Dataset) -> int:
+    """The `max_detections` of a model for this data."""
+    return detection_limit(int(np.diff(dataset.starts).max(initial=0)))
 
 
 def class_scores(raw: np.ndarray, signature: Signature) -> np.ndarray:
@@ -34,33 +48,55 @@ def detect(
     raw: np.ndarray, signature: Signature, image_size: np.ndarray, threshold: float
 ) -> Detections:
     """Decodes the predictions that reach `threshold`. A box may be offered for several classes."""
-    head, priors = HEADS[signature.head], signature.prior_table
-    if head.objectness:  # it bounds every class's score, and rules out nearly all priors
-        likely = np.flatnonzero(sigmoid(np, raw[:, 4]) >= threshold)
+    head, priors, cap = HEADS[signature.head], signature.prior_table, signature.max_detections
+    if 0 < threshold < 1:  # the logits rule out nearly all priors, with no sigmoid to pay for
+        least = math.log(threshold / (1 - threshold)) - 0.01
+        logits = raw[:, 4] if head.objectness else raw[:, 4:].max(axis=1)
+        likely = np.flatnonzero(logits >= least)
         raw, priors = raw[likely], priors[likely]
-    scores = class_scores(raw, signature).ravel()
-    candidates = np.flatnonzero(scores >= threshold)
-    candidates = candidates[np.argsort(-scores[candidates], kind="stable")[:_MAX_CANDIDATES]]
-    places, labels = np.divmod(candidates, len(signature.classes))
+    places, scores, labels = best_candidates(class_scores(raw, signature), threshold, cap)
     boxes = decode_boxes(np, raw[places], priors[places], head)
-    boxes = to_image(boxes, image_size, signature.size)
-    visible = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
-    scores = scores[candidates]
-    kept = visible[suppress(boxes[visible], scores[visible], labels[visible])]
-    return Detections(boxes[kept], scores[kept], labels[kept])
+    return survivors(Detections(to_image(boxes, image_size, signature.size), scores, labels), cap)
 
 
-def suppress(boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def best_candidates(
+    scores: np.ndarray, threshold: float, cap: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows, scores and classes that are worth NMS, from [rows, classes], the best first."""
+    flat = scores.ravel()
+    chosen = np.flatnonzero(flat >= threshold)
+    chosen = chosen[np.argsort(-flat[chosen], kind="stable")[: _CANDIDATES_PER_DETECTION * cap]]
+    rows, labels = np.divmod(chosen, scores.shape[1])
+    return rows, flat[chosen], labels
+
+
+def survivors(found: Detections, cap: int, iou: float = NMS_IOU) -> Detections:
+    """The best `cap` candidates that have an area and pass NMS within their class."""
+    found = found.select((found.boxes[:, 2:] > found.boxes[:, :2]).all(axis=1))
+    return found.select(suppress(*found, iou)[:cap])
+
+
+def one_per_object(found: Detections, iou: float = NMS_IOU) -> Detections:
+    """Of the classes offered for one object, the best. mAP wants them all; a count does not."""
+    return found.select(_greedy(found.boxes, found.scores, iou)) if len(found.scores) > 1 else found
+
+
+def suppress(
+    boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, iou: float = NMS_IOU
+) -> np.ndarray:
     """Greedy NMS within each class. `scores` must be falling; so are those of the result."""
+    kept = np.zeros(len(boxes), bool)
+    for label in set(labels.tolist()):
+        own = np.flatnonzero(labels == label)
+        kept[own[_greedy(boxes[own], scores[own], iou)]] = True
+    return np.flatnonzero(kept)
+
+
+def _greedy(boxes: np.ndarray, scores: np.ndarray, iou: float) -> np.ndarray:
     rectangles = boxes.astype(np.float64)
     rectangles[:, 2:] -= rectangles[:, :2]
-    kept = [np.empty(0, int)]
-    for label in np.unique(labels):
-        own = np.flatnonzero(labels == label)
-        # Its stubs ask for lists, but arrays work and are faster.
-        chosen = cv2.dnn.NMSBoxes(rectangles[own], scores[own], 0, NMS_IOU)  # type: ignore[arg-type]
-        kept.append(own[chosen])
-    return np.sort(np.concatenate(kept))[:MAX_DETECTIONS]
+    # Its stubs ask for lists, but arrays work and are faster.
+    return np.asarray(cv2.dnn.NMSBoxes(rectangles, scores, 0, iou), int)  # type: ignore[arg-type]
 
 
 def as_records(found: Detections, classes: Sequence[str], **source: object) -> list[dict[str, Any]]:

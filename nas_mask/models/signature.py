@@ -3,10 +3,13 @@
 from functools import cached_property
 
 import numpy as np
+from pydantic import PositiveInt
 
 from nas_mask.base.values import Share, Value
 from nas_mask.data.shape import InputShape
 from nas_mask.models.decoding import prior_table
+
+MAX_DETECTIONS = 300  # in an image, unless the data is more crowded
 
 
 class Signature(Value):
@@ -17,6 +20,7 @@ class Signature(Value):
     priors: tuple[tuple[float, float], ...]  # anchors, or one size a level; fine to coarse
     threshold: Share = 0.25  # the score with the best F1 on the split that was scored
     steps: int | None = None  # of the training behind the weights
+    max_detections: PositiveInt = MAX_DETECTIONS
 
     @cached_property
     def prior_table(self) -> np.ndarray:
