@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import PositiveInt
 
 from nas_mask.base.values import Share, Value
+from nas_mask.data.provenance import Provenance
 from nas_mask.data.shape import InputShape
 from nas_mask.models.decoding import prior_table
 
@@ -18,9 +19,10 @@ class Signature(Value):
     head: str
     strides: tuple[int, ...]
     priors: tuple[tuple[float, float], ...]  # anchors, or one size a level; fine to coarse
-    threshold: Share = 0.25  # the score with the best F1 on the split that was scored
+    threshold: Share = 0.25  # the score with the best F1 on training images
     steps: int | None = None  # of the training behind the weights
     max_detections: PositiveInt = MAX_DETECTIONS
+    provenance: Provenance | None = None  # None in files of releases up to 0.3.0
 
     @cached_property
     def prior_table(self) -> np.ndarray:
