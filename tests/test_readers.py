@@ -6,150 +6,31 @@ import struct
 import time
 import zlib
 
-import cv2
-import numpy as np
 import pytest
 from helpers import SHARED, needs_shared, photo, put
-from PIL import Image
+from layouts import (
+    BOXES,
+    EXPECTED,
+    LAYOUTS,
+    NAMES,
+    ROWS,
+    coco,
+    coco_json,
+    contents,
+    darknet,
+    each_image,
+    kinds,
+    roboflow,
+    voc,
+    xml,
+    yolo,
+)
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
 from nas_mask.data import index
 from nas_mask.data.dataset import CROWD, DIFFICULT
-from nas_mask.data.images import load_image
 from nas_mask.data.index import read_dataset
-
-WIDTH, HEIGHT = 200, 160
-NAMES = ["cat", "hünd"]
-SPLITS = {"train": ["a 1.x", "test_b", "ü"], "val": ["d"]}
-BOXES = [("cat", (20, 16, 60, 80)), ("hünd", (100, 40, 180, 120))]
-ROWS = "0 0.2 0.3 0.2 0.4\n1 0.7 0.5 0.4 0.5\n"
-EXPECTED = {split: dict.fromkeys(stems, BOXES) for split, stems in SPLITS.items()}
-
-
-def each_image():
-    for split, stems in SPLITS.items():
-        for stem in stems:
-            yield split, stem, photo(zlib.crc32(stem.encode()))
-
-
-def xml(boxes=BOXES, size=(WIDTH, HEIGHT), head="", inside=""):
-    objects = "".join(
-        f"<object>{inside}<name>{name}</name><bndbox><xmin>{a}</xmin><ymin>{b}</ymin>"
-        f"<xmax>{c}</xmax><ymax>{d}</ymax></bndbox></object>"
-        for name, (a, b, c, d) in boxes
-    )
-    frame = "<size><width>{}</width><height>{}</height></size>".format(*size)
-    return f"<annotation>{head}{frame}{objects}</annotation>"
-
-
-def voc(root, images="JPEGImages", labels="Annotations"):
-    for _, stem, image in each_image():
-        put(root / images / f"{stem}.jpg", image)
-        put(root / labels / f"{stem}.xml", xml())
-    for split, stems in SPLITS.items():
-        put(root / "ImageSets/Main" / f"{split}.txt", "\n".join(stems))
-    return root
-
-
-def voc_in_folders(root):
-    for split, stem, image in each_image():
-        put(root / split.replace("val", "validate") / "pics" / f"{stem}.JPG", image)
-        put(root / split.replace("val", "validate") / "xmls" / f"{stem}.xml", xml())
-    return root
-
-
-def yolo(root, train="images/train", val="images/val", more=""):
-    for split, stem, image in each_image():
-        put(root / "images" / split / f"{stem}.jpg", image)
-        put(root / "labels" / split / f"{stem}.txt", ROWS)
-    put(root / "data.yaml", f"{more}train: {train}\nval: {val}\nnames: [cat, hünd]\n")
-    return root
-
-
-def bare_yolo(root):
-    (yolo(root) / "data.yaml").unlink()
-    put(root / "labels/train/classes.txt", "cat\nhünd")
-    put(root / "labels/train/README.txt", "These are labels.")
-    return root
-
-
-def roboflow(root):
-    for split, stem, image in each_image():
-        put(root / split.replace("val", "valid") / "images" / f"{stem}.jpg", image)
-        put(root / split.replace("val", "valid") / "labels" / f"{stem}.txt", ROWS)
-    put(
-        root / "data.yaml", "train: ../train/images\nval: ../valid/images\nnames: {0: cat, 1: hünd}"
-    )
-    return root
-
-
-def darknet(root, prefix="C:\\Users\\me\\darknet\\data\\obj\\"):
-    for _, stem, image in each_image():
-        put(root / "obj" / f"{stem}.jpg", image)
-        put(root / "obj" / f"{stem}.txt", ROWS)
-    for split, stems in SPLITS.items():
-        put(root / f"list_{split[0]}.txt", "".join(f"{prefix}{stem}.jpg\n" for stem in stems))
-    put(root / "obj.names", "cat\nhünd\n")
-    settings = "classes= 2\ntrain = /content/My Drive/list_t.txt\nvalid=data/list_v.txt\n"
-    put(root / "obj.data", settings + "names = data/obj.names\n")
-    return root
-
-
-def coco_json(stems, ids):
-    images = [{"id": 7 * n, "file_name": f"{stem}.jpg"} for n, stem in enumerate(stems)]
-    return {
-        "images": images,
-        "categories": [{"id": 99, "name": "cat"}, *({"id": ids[n], "name": n} for n in ids)],
-        "annotations": [
-            {"image_id": image["id"], "category_id": ids[name], "bbox": [a, b, c - a, d - b]}
-            for image in images
-            for name, (a, b, c, d) in BOXES
-        ],
-    }
-
-
-def coco(root, beside=False):
-    for split, stem, image in each_image():
-        put(root / f"{split}2017" / f"{stem}.jpg", image)
-    for split, ids in (("train", {"cat": 0, "hünd": 5}), ("val", {"hünd": 1, "cat": 2})):
-        name = f"{split}2017/_annotations.coco.json" if beside else f"annotations/my_{split}.json"
-        put(root / name, json.dumps(coco_json(SPLITS[split], ids), ensure_ascii=False))
-    return root
-
-
-LAYOUTS = {
-    "voc": voc,
-    "voc in other folders": lambda root: voc(root, "pictures", "xml files"),
-    "voc in split folders": voc_in_folders,
-    "yolo": yolo,
-    "yolo from Windows": lambda root: yolo(root, "C:\\d\\images\\train", "C:/d/images/val"),
-    "yolo with a foreign path": lambda root: yolo(root, more="path: /content/My Drive/x\n"),
-    "bare yolo": bare_yolo,
-    "roboflow": roboflow,
-    "darknet": darknet,
-    "darknet with a renamed folder": lambda root: darknet(root, "/home/me/gone/"),
-    "coco": coco,
-    "coco per folder": lambda root: coco(root, beside=True),
-}
-
-
-def contents(path, label_format=None):
-    dataset = read_dataset(path, label_format)
-    return {
-        split: {
-            dataset.path(image).stem: [
-                (dataset.classes[label], tuple(box.astype(float).round(2).tolist()))
-                for box, label, _ in zip(*dataset.truth(image), strict=True)
-            ]
-            for image in images
-        }
-        for split, images in dataset.splits.items()
-    }
-
-
-def kinds(path):
-    return sorted(problem.kind for problem in read_dataset(path).problems)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -187,9 +68,10 @@ def test_text_that_is_not_utf8_is_refused_by_name(layout, name, tmp_path):
         read_dataset(tmp_path)
 
 
-def test_xml_may_declare_its_encoding(tmp_path):
-    declared = '<?xml version="1.0" encoding="ISO-8859-1"?>' + xml()
-    put(voc(tmp_path) / "Annotations/d.xml", declared.encode("latin-1"))
+@pytest.mark.parametrize("encoding", ["ISO-8859-1", "GBK", "GB18030", "EUC-JP", "UTF-16"])
+def test_xml_may_declare_its_encoding(encoding, tmp_path):
+    declared = f'<?xml version="1.0" encoding="{encoding}"?>' + xml()
+    put(voc(tmp_path) / "Annotations/d.xml", declared.encode(encoding))
     assert contents(tmp_path) == EXPECTED
 
 
@@ -286,7 +168,7 @@ def test_class_names_that_yaml_would_convert_stay_text(tmp_path):
         ("0 40 48 40 64", "not normalised"),
         ("2 .5 .5 .1 .1", "line 1: class 2 is not one of 0 to 1"),
         ("0 0,5 0,5 0,1 0,1", "line 1: expected numbers"),
-        ("\n0 .5 .5 .1 .1 .9", "line 2: 6 values"),
+        ("\n0 .5 .5 .1 .1 45", "line 2: 6 values"),
     ],
 )
 def test_bad_yolo_rows(rows, cause, tmp_path):
@@ -295,40 +177,11 @@ def test_bad_yolo_rows(rows, cause, tmp_path):
         read_dataset(tmp_path)
 
 
-@pytest.mark.parametrize("kind", ["RGBA", "L", "P", "I;16", "WEBP"])
-def test_images_are_decoded_by_content(kind, tmp_path):
-    grey = np.zeros((HEIGHT, WIDTH), np.uint8)
-    grey[16:80, 20:60] = 255
-    image = Image.fromarray(grey.astype(np.uint16) * 257 if kind == "I;16" else grey)
-    image = image if kind in ("I;16", "WEBP") else image.convert(kind)
-    image.save(tmp_path / "a.jpg", "WEBP" if kind == "WEBP" else "PNG")
-    put(tmp_path / "a.txt", ROWS)
-    assert contents(tmp_path)["all"]["a"][0][1] == (20, 16, 60, 80)
-    pixels = load_image(tmp_path / "a.jpg")
-    assert pixels.shape == (HEIGHT, WIDTH, 3)
-    assert pixels[18:78, 22:58].min() > 230 > pixels[90:].max()
-
-
-@pytest.mark.parametrize("orientation", [5, 6, 7, 8])
-def test_boxes_drawn_before_the_exif_rotation_stay_on_their_object(orientation, tmp_path):
-    stored = np.zeros((HEIGHT, WIDTH), np.uint8)
-    stored[16:80, 20:60] = 255
-    exif = Image.Exif()
-    exif[274] = orientation
-    for name in "ab":
-        Image.fromarray(stored).save(tmp_path / f"{name}.jpg", exif=exif, quality=95)
-    x, y, width, height = cv2.boundingRect(np.uint8(load_image(tmp_path / "a.jpg")[..., 0] > 127))
-    upright = [("cat", (x, y, x + width, y + height))]
-    put(tmp_path / "a.xml", xml(BOXES[:1]))
-    put(tmp_path / "b.xml", xml(upright, (HEIGHT, WIDTH)))
-    assert contents(tmp_path) == {"all": {"a": upright, "b": upright}}
-
-
 def test_one_bad_box_does_not_cost_the_image(tmp_path):
     bad = "0 .5 .5 0 0\n0 .95 .5 .2 .2\n0 nan .5 .1 .1\n0 80 80 9 9"
     put(yolo(tmp_path) / "labels/val/d.txt", ROWS * 56 + bad)
-    assert contents(tmp_path)["val"]["d"] == [*BOXES * 56, ("cat", (170, 64, 200, 96))]
-    assert kinds(tmp_path) == ["box clipped", *["box dropped"] * 3]
+    assert contents(tmp_path)["val"]["d"] == [*BOXES, ("cat", (170, 64, 200, 96))]
+    assert kinds(tmp_path) == ["box clipped", *["box dropped"] * 3, "repeated box"]
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,7 @@ def stored(dataset, path, old):
     dataset.save(path)
     if old:
         with np.load(path) as columns:
-            newer = ("sources", "source_classes", "given_splits", "reread")
+            newer = ("sources", "source_classes", "given_splits", "coco_ids")
             kept = {name: columns[name] for name in columns if name not in newer}
         np.savez(path, **kept)
     return Dataset.load(path)

@@ -1,6 +1,8 @@
 """Checks a reader's listing against the images themselves, and makes the Dataset."""
 
+import json
 import unicodedata
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
@@ -10,7 +12,7 @@ import numpy as np
 from nas_mask.base.errors import UserError
 from nas_mask.base.machine import usable_cores
 from nas_mask.base.values import plain
-from nas_mask.data.dataset import SPLIT_ORDER, Dataset
+from nas_mask.data.dataset import SPLIT_ORDER, Dataset, Problem
 from nas_mask.data.images import HEIF_SUFFIXES, DamagedImageError, Probe, probe_image
 from nas_mask.data.readers.listing import Entry, Listing
 from nas_mask.data.readers.tree import Tree
@@ -34,23 +36,33 @@ def assemble(tree: Tree, listing: Listing) -> Dataset:
         if probe is None:
             tree.report(entry.image, "damaged image", "skipped")
         else:
-            kept.append((split, entry, probe))
+            kept.append((split, _without_repeats(tree, entry), probe))
     if not any(entry.boxes for _, entry, _ in kept):
-        cause = f" ({tree.problems[0].file}: {tree.problems[0].problem})" if tree.problems else ""
+        causes = [p for p in tree.problems if p.kind != "re-rooted path"] or tree.problems
+        cause = f" ({causes[0].file}: {causes[0].problem})" if causes else ""
         raise UserError(f"{tree.root}: found no readable image with a box{cause}")
     roles, entries, measured = zip(*kept, strict=True)
     sizes = np.array([(probe.width, probe.height) for probe in measured])
     boxes = [box for entry in entries for box in entry.boxes]
     owner = np.repeat(np.arange(len(entries)), [len(entry.boxes) for entry in entries])
     corners = np.array([box.corners for box in boxes])
-    if listing.normalised:
-        corners *= np.tile(sizes[owner], 2)
+    normalised = np.array([entry.normalised for entry in entries])
+    corners *= np.tile(np.where(normalised[:, None], sizes, 1)[owner], 2)
     for image, (entry, probe) in enumerate(zip(entries, measured, strict=True)):
         if entry.declared_size not in (None, (probe.width, probe.height)):
             rows = slice(*np.searchsorted(owner, [image, image + 1]))
             _reconcile(tree, entry, probe, corners[rows])
     corners, usable = _clip(tree, entries, owner, corners, sizes)
     classes, numbers = _number_classes(tree, listing.classes)
+    tables = {path: place for place, path in enumerate(listing.coco_categories)}
+    for entry, probe in zip(entries, measured, strict=True):
+        if entry.reread or probe.stretched or entry.image.lower().endswith(HEIF_SUFFIXES):
+            tree.reread.add(entry.image)
+    if deep := [e.image for e, probe in zip(entries, measured, strict=True) if probe.stretched]:
+        cause = (
+            f"the values of {len(deep):,} such as this are stretched over 8 bits, each by itself"
+        )
+        tree.report(deep[0], "deep images", cause)
     return Dataset(
         root=Path(tree.root),
         format=listing.format,
@@ -68,25 +80,40 @@ def assemble(tree: Tree, listing: Listing) -> Dataset:
         sources=np.zeros(len(entries), np.int16),
         source_classes=np.ones((1, len(classes)), bool),
         given_splits=np.array([SPLIT_ORDER.index(role) for role in roles], np.int8),
-        reread=np.array(
-            [
-                entry.reread or probe.stretched or entry.image.lower().endswith(HEIF_SUFFIXES)
-                for entry, probe in zip(entries, measured, strict=True)
-            ]
-        ),
+        coco_ids=np.array([_coco_id(entry, tables) for entry in entries]),
+        coco_categories=tuple(listing.coco_categories.values()),
+        reread=tuple(sorted(map(tree.relative, tree.reread))),
     )
+
+
+def _without_repeats(tree: Tree, entry: Entry) -> Entry:
+    """A second copy of a box could never be detected, and would count as a miss."""
+    boxes = list(dict.fromkeys(entry.boxes))
+    if len(boxes) == len(entry.boxes):
+        return entry
+    cause = f"{len(entry.boxes) - len(boxes)} dropped from {Path(entry.image).name}"
+    tree.report(entry.label_file, "repeated box", cause)
+    return entry._replace(boxes=boxes)
+
+
+def _coco_id(entry: Entry, tables: dict[str, int]) -> str:
+    return "" if entry.coco_id is None else json.dumps([entry.coco_id, tables[entry.label_file]])
 
 
 def _number_classes(tree: Tree, written: list[str]) -> tuple[tuple[str, ...], dict[str, int]]:
     """The classes, and each written name's number. An accented letter has two spellings."""
     spellings = {name: unicodedata.normalize("NFC", name) for name in written}
     numbers = {name: number for number, name in enumerate(dict.fromkeys(spellings.values()))}
+    tree.problems += similar_classes(numbers)
+    return tuple(numbers), {name: numbers[spelling] for name, spelling in spellings.items()}
+
+
+def similar_classes(names: Iterable[str]) -> Iterator[Problem]:
     alike: dict[str, str] = {}
-    for name in numbers:
+    for name in names:
         if (other := alike.setdefault(plain(name), name)) != name:
             advice = f"'{other}' and '{name}' are two classes; `rename` can merge them"
-            tree.report(tree.root, "similar class names", advice)
-    return tuple(numbers), {name: numbers[spelling] for name, spelling in spellings.items()}
+            yield Problem.of(".", "similar class names", advice)
 
 
 def _probe_all(paths: list[str]) -> list[Probe | None]:
@@ -104,13 +131,15 @@ def _probe_all(paths: list[str]) -> list[Probe | None]:
 def _reconcile(tree: Tree, entry: Entry, probe: Probe, corners: np.ndarray) -> None:
     """Handles a label file whose size is not the upright image's. May turn `corners` in place."""
     assert entry.declared_size is not None
+    if entry.normalised:
+        return
     if probe.orientation in _TURNS and entry.declared_size == (probe.height, probe.width):
         corners[:] = corners[:, [1, 0, 3, 2]]
         for axis, extent in enumerate((probe.width, probe.height)):
             if _TURNS[probe.orientation][axis]:
                 corners[:, axis::2] = extent - corners[:, axis::2][:, ::-1]
         tree.report(entry.label_file, "boxes turned", "they were drawn before the EXIF rotation")
-    elif all(entry.declared_size):
+    else:
         declared = "{:g}x{:g}".format(*entry.declared_size)
         problem = f"says {declared}, but {Path(entry.image).name} is {probe.width}x{probe.height}"
         tree.report(entry.label_file, "size differs", problem)

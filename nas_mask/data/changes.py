@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nas_mask.data.dataset import LISTED_TWICE, SPLIT_ORDER, UNKNOWN_SPLIT, Dataset
+from nas_mask.data.dataset import SPLIT_ORDER, UNKNOWN_SPLIT, Dataset
 
 
 def first_change(stored: Dataset, now: Dataset) -> str | None:
@@ -16,11 +16,10 @@ def first_change(stored: Dataset, now: Dataset) -> str | None:
     before, after = _by_name(stored), _by_name(now)
     # Where today's readers mend what those up to 0.3 got wrong, the user has changed nothing.
     is_old = bool((stored.given_splits == UNKNOWN_SPLIT).all())
-    excused = now.reread & is_old
-    skipped = {p.file for p in now.problems if is_old and p.kind == LISTED_TWICE}
+    excused = set(now.reread if is_old else ())
     changed = [stored.files[image] for name, image in before.items() if name not in after]
-    changed = [file for file in changed if file not in skipped]
-    changed += [now.files[i] for name, i in after.items() if not (name in before or excused[i])]
+    changed += [now.files[image] for name, image in after.items() if name not in before]
+    changed = [file for file in changed if file not in excused]
     if changed:
         return f"{len(changed)} images came or went, such as {min(changed)}"
     old_rows, new_rows = _rows(stored), _rows(now)
@@ -28,7 +27,7 @@ def first_change(stored: Dataset, now: Dataset) -> str | None:
     for name, image in before.items():
         if (other := after.get(name)) is None:
             continue
-        same_boxes = excused[other] or old_rows(image) == new_rows(other)
+        same_boxes = now.files[other] in excused or old_rows(image) == new_rows(other)
         if not same_boxes or stored.digests[image] != now.digests[other]:
             return f"{stored.files[image]} or its labels were edited"
         given = now.given_splits[other]

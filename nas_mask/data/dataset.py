@@ -22,8 +22,7 @@ THUMBNAIL_SIDE = 16
 DATASET_FILE = "dataset.npz"  # in the folder of every run and training
 SPLIT_ORDER = ("train", "val", "test", "all")  # the splits that a dataset can have on disk
 UNKNOWN_SPLIT = -1
-LISTED_TWICE = "image listed twice"
-_PER_IMAGE = ("sizes", "digests", "thumbnails", "sources", "given_splits", "reread")
+_PER_IMAGE = ("sizes", "digests", "thumbnails", "sources", "given_splits", "coco_ids")
 
 
 class Problem(NamedTuple):
@@ -72,7 +71,9 @@ class Dataset:
     sources: np.ndarray  # [images] which of several datasets it came from
     source_classes: np.ndarray  # [sources, classes] whether that source labels that class
     given_splits: np.ndarray  # [images] its split on disk, as a place in SPLIT_ORDER
-    reread: np.ndarray  # [images] whether versions up to 0.3 misread it, or passed it over
+    coco_ids: np.ndarray  # [images] "" or JSON: its id, and its place in `coco_categories`
+    coco_categories: tuple[dict[str, int | str], ...] = ()  # each COCO file's id of each class
+    reread: tuple[str, ...] = ()  # files that versions up to 0.3 misread, or passed over
     folders: tuple[str, ...] = ()  # each source's, if there are several
 
     def path(self, image: int) -> Path:
@@ -181,8 +182,10 @@ class Dataset:
         columns.setdefault("sources", np.zeros(images, np.int16))
         columns.setdefault("source_classes", np.ones((1, len(header["classes"])), bool))
         columns.setdefault("given_splits", np.full(images, UNKNOWN_SPLIT, np.int8))
-        columns.setdefault("reread", np.zeros(images, bool))
+        columns.setdefault("coco_ids", np.full(images, ""))
         return cls(
+            coco_categories=tuple(header.get("coco_categories", ())),
+            reread=tuple(header.get("reread", ())),
             folders=tuple(header.get("folders", ())),
             root=Path(header["root"]),
             format=header["format"],

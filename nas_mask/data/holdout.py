@@ -17,7 +17,15 @@ import numpy as np
 from nas_mask.base.errors import UserError
 from nas_mask.data.clips import Frame, find_frames
 from nas_mask.data.dataset import THUMBNAIL_SIDE, Dataset
-from nas_mask.data.duplicates import FLIPS, copy_groups, joined, roboflow_name, sharing, unit_shapes
+from nas_mask.data.duplicates import (
+    FLIPS,
+    Pairs,
+    copy_groups,
+    joined,
+    roboflow_name,
+    sharing,
+    unit_shapes,
+)
 
 STRETCH = 30  # frames that stay together where whole clips cannot
 # Photographs differ by about 0.15 in a projection of their look, and copies by about 0.001.
@@ -32,22 +40,26 @@ class Holdout:
     """Cuts parts off a dataset's images without parting copies or clips."""
 
     def __init__(
-        self, dataset: Dataset, seed: int, video_pattern: str | None = None, clips: bool = True
+        self, dataset: Dataset, seed: int, video_patterns: Sequence[str | None], find_clips: bool
     ) -> None:
-        self._dataset, self._seed, self._guesses_clips = dataset, seed, clips and not video_pattern
-        self._videos: Keys = [None] * len(dataset.files)
-        if video_pattern:
-            matches = [re.search(video_pattern, file) for file in dataset.own_names]
-            self._videos = [match and repr(match.groups() or match[0]) for match in matches]
+        """`video_patterns` has one for each source. Where it is given, no clip is guessed."""
+        self._dataset, self._seed, self._find_clips = dataset, seed, find_clips
+        self._patterns = [video_patterns[source] for source in dataset.sources.tolist()]
+        named = zip(self._patterns, dataset.own_names, strict=True)
+        matches = [re.search(pattern, file) if pattern else None for pattern, file in named]
+        self._videos: Keys = [match and repr(match.groups() or match[0]) for match in matches]
         self._uploads = [roboflow_name(file) for file in dataset.files]
         self.copies = copy_groups(dataset)
         # What may never lie in two splits, even in the user's own.
-        self.inseparable = joined(self.copies, sharing(self._videos))
+        self.inseparable = joined(self.copies, self._sharing_within_sources(self._videos))
         self.parted_clips = False
 
     @cached_property
     def frames(self) -> Sequence[Frame | None]:
-        return find_frames(self._dataset) if self._guesses_clips else [None] * len(self._videos)
+        if not self._find_clips:
+            return [None] * len(self._patterns)
+        found = zip(find_frames(self._dataset), self._patterns, strict=True)
+        return [None if pattern else frame for frame, pattern in found]
 
     def cut(
         self, images: np.ndarray, shares: Sequence[float], purpose: str, beside: np.ndarray
@@ -84,12 +96,15 @@ class Holdout:
         photos = joined(self.inseparable, sharing(self._uploads))
         named = [video or upload for video, upload in zip(self._videos, self._uploads, strict=True)]
         if any(self.frames):
-            sources = self._dataset.sources.tolist()
             for length in (10**19, STRETCH):
                 clips = [f and f"{f.clip} {f.number // length}" for f in self.frames]
-                pairs = sharing(c and (c, s) for c, s in zip(clips, sources, strict=True))
+                pairs = self._sharing_within_sources(clips)
                 yield joined(photos, pairs), [c or n for c, n in zip(clips, named, strict=True)]
         yield photos, named
+
+    def _sharing_within_sources(self, keys: Keys) -> Pairs:
+        sources = self._dataset.sources.tolist()
+        return sharing(key and (key, source) for key, source in zip(keys, sources, strict=True))
 
     def _tickets(self, images: np.ndarray, keys: Keys, purpose: str) -> np.ndarray:
         salt = f"{self._seed} {purpose}"

@@ -8,6 +8,7 @@ from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
 from nas_mask.base.machine import cache_dir
 from nas_mask.base.values import digest
+from nas_mask.data.archives import unzipped
 from nas_mask.data.assemble import assemble
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.demo import demo_folder
@@ -15,7 +16,7 @@ from nas_mask.data.readers.recognise import read_labels
 from nas_mask.data.readers.tree import stamp
 
 DEMO = "demo"
-_INDEX_VERSION = 2
+_INDEX_VERSION = 3
 # File times can be this coarse, so a file written just now may change again unnoticed.
 _SETTLING_SECONDS = 2
 
@@ -25,6 +26,16 @@ def read_dataset(data: Path | str, label_format: str | None = None) -> Dataset:
     path = demo_folder() if str(data) == DEMO else Path(os.path.abspath(data))
     if not path.exists():
         raise UserError(f"{data}: no such file or folder")
+    if path.suffix.lower() != ".zip" or path.is_dir():
+        return _read(path, label_format)
+    folder = unzipped(path)
+    try:
+        return _read(folder, label_format)
+    except UserError as error:
+        raise UserError(str(error).replace(str(folder), str(path))) from error
+
+
+def _read(path: Path, label_format: str | None) -> Dataset:
     record = cache_dir() / f"index-{digest([_INDEX_VERSION, str(path), label_format])}.json"
     if recalled := _recall(record):
         return recalled

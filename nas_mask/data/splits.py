@@ -89,6 +89,7 @@ def _parted_by_the_user(dataset: Dataset, splits: Splits, holdout: Holdout) -> l
         return []
     # A clip named for its folder alone may be another in each split.
     clips = [f.clip if f and f.clip != "/" else None for f in holdout.frames]
+    clips = [c and f"{source} {c}" for c, source in zip(clips, dataset.sources, strict=True)]
     trained = {clips[image] for image in splits["train"]} - {None}
     shared = {clips[image]: image for image in scored if clips[image] in trained}
     cause = "other frames of its clip are in train; `video_pattern` leaves those out"

@@ -1,6 +1,7 @@
 """A dataset in figures."""
 
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 
@@ -27,10 +28,18 @@ class ProblemSummary(Value):
     problem: str
 
 
+class SourceSummary(Value):
+    name: str  # its files are named "name/path"
+    root: str
+    images: int
+    classes: tuple[str, ...]  # those that it labels
+
+
 class DataSummary(Value):
     root: str
     format: str
     classes: tuple[str, ...]
+    sources: list[SourceSummary]  # empty unless several datasets are read as one
     splits: dict[str, SplitSummary]  # as on disk, duplicates still in
     used: dict[str, SplitSummary]  # as `train` and `search` make them
     problems: list[ProblemSummary]
@@ -72,9 +81,10 @@ def summarise(source: DataSource, dataset: Dataset, size: InputShape) -> DataSum
     anchors = fit_anchors(shapes, 9, "kmeans++")
     sides = np.percentile(shapes.max(axis=1), _PERCENTILES).round(1)
     return DataSummary(
-        root=str(dataset.root),
+        root=source.path if source.path.lower().endswith(".zip") else str(dataset.root),
         format=dataset.format,
         classes=dataset.classes,
+        sources=[_source(dataset, number) for number in range(len(dataset.folders))],
         splits=_count(dataset),
         used=used,
         problems=problems,
@@ -82,6 +92,16 @@ def summarise(source: DataSource, dataset: Dataset, size: InputShape) -> DataSum
         box_sizes=dict(zip(_PERCENTILES, sides, strict=True)),
         anchors=anchors.astype(float).round(1).tolist(),
         anchor_iou=mean_iou(shapes, anchors),
+    )
+
+
+def _source(dataset: Dataset, number: int) -> SourceSummary:
+    images = np.flatnonzero(dataset.sources == number)
+    return SourceSummary(
+        name=dataset.files[images[0]].partition("/")[0],
+        root=dataset.folders[number],
+        images=len(images),
+        classes=tuple(compress(dataset.classes, dataset.source_classes[number])),
     )
 
 

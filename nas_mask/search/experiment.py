@@ -1,6 +1,5 @@
 """A search's settings, from arguments or from an experiment file."""
 
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,7 +7,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, Posi
 
 from nas_mask.base.values import Count, Seconds, Seed, Value, listed, one_of, pick, plain
 from nas_mask.base.yaml_files import read_yaml
-from nas_mask.data.index import DEMO
 from nas_mask.data.source import DataSource
 from nas_mask.deploy.timing import target_name
 
@@ -80,10 +78,7 @@ def read_request(given: str | Path, arguments: dict[str, Any]) -> tuple[Request,
         request, file = Request.parse(fields, path), path
     else:
         request, file = Request.parse({"data": str(given)}), None
-    data = request.data.replace(labels=labels or request.data.labels)
-    if data.path != DEMO:
-        written = os.path.expanduser(data.path.strip().replace("\\", "/")) if file else data.path
-        data = data.replace(path=os.path.abspath((file.parent if file else Path()) / written))
+    data = request.data.replace(labels=labels or request.data.labels).located(file and file.parent)
     if {"time", "trials"} & set(arguments):
         request = request.replace(time=None, trials=None)
     return request.replace(**arguments, data=data.to_json()), None if "space" in arguments else file

@@ -10,6 +10,10 @@ _EXAMPLES = 3
 
 def data(summary: Any) -> Parts:
     yield f"{summary.root}: {summary.format}, {len(summary.classes)} classes"
+    for source in summary.sources:
+        lacking = ", ".join(name for name in summary.classes if name not in source.classes)
+        note = f"; does not label {lacking}" if lacking else ""
+        yield f"  {source.name}: {source.images:,} images in {source.root}{note}"
     for title, splits in (("on disk", summary.splits), ("as used", summary.used)):
         if splits:
             rows = [["images", *(own.images for own in splits.values())]]

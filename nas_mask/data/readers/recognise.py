@@ -1,51 +1,148 @@
 """Tells which format a folder or file holds, and calls its reader."""
 
+import os
+from collections import defaultdict
 from pathlib import Path
 
 from nas_mask.base.errors import UserError
-from nas_mask.data.readers.coco import coco_files, read_coco
+from nas_mask.base.files import read_json
+from nas_mask.data.readers.coco import COCO
+from nas_mask.data.readers.createml import CREATEML
+from nas_mask.data.readers.csv_table import CSV
+from nas_mask.data.readers.cvat import CVAT
 from nas_mask.data.readers.descriptor import DESCRIPTOR_SUFFIXES, find_descriptor, read_descriptor
+from nas_mask.data.readers.label_studio import LABEL_STUDIO
+from nas_mask.data.readers.labelme import LABELME
 from nas_mask.data.readers.listing import Listing
-from nas_mask.data.readers.tree import Tree, stem
-from nas_mask.data.readers.voc import read_voc
-from nas_mask.data.readers.yolo import read_yolo
+from nas_mask.data.readers.tree import Tree, is_image, loose_name, stem
+from nas_mask.data.readers.voc import VOC
+from nas_mask.data.readers.yolo import YOLO, read_yolo
 
-LABEL_FORMATS = ("voc", "yolo", "coco")
+# A file belongs to the first that claims it.
+READERS = {
+    "voc": VOC,
+    "yolo": YOLO,
+    "labelme": LABELME,
+    "label-studio": LABEL_STUDIO,
+    "createml": CREATEML,
+    "coco": COCO,
+    "cvat": CVAT,
+    "csv": CSV,
+}
+LABEL_FORMATS = tuple(READERS)
+# People convert to these for training, and leave the tool's own files lying beside them.
+_PREFERRED = ("voc", "yolo", "coco")
+_VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v")
+# Formats that are not read, by a word in their files.
+_OTHERS = {
+    b'"shape_attributes"': "VGG Image Annotator",
+    b"region_shape_attributes": "VGG Image Annotator",
+    b'"classTitle"': "Supervisely",
+    b'"boundingBox"': "VoTT",
+    b'"data_row"': "Labelbox",
+    b'"box2d"': "BDD100K",
+    b'"bounding-box"': "SageMaker",
+    b'"label_id"': "Datumaro",
+}
+_WHAT_IS_READ = f"nas-mask reads {', '.join(r.title for r in READERS.values())} and Darknet labels"
 
 
 def read_labels(path: Path, label_format: str | None) -> tuple[Tree, Listing]:
+    tree = Tree(path if path.is_dir() else path.parent)
     if path.is_dir():
-        tree = Tree(path)
-        return tree, _read_folder(tree, label_format)
-    tree = Tree(path.parent)
-    if path.suffix.lower() in DESCRIPTOR_SUFFIXES:
-        return tree, read_yolo(tree, read_descriptor(tree, str(path)))
-    if path.suffix.lower() == ".json":
+        listing = _read_folder(tree, label_format)
+    elif path.suffix.lower() in DESCRIPTOR_SUFFIXES:
+        listing = read_yolo(tree, read_descriptor(tree, str(path)))
+    else:
+        name = label_format or _format_of(tree, str(path))
+        if name is None and path.suffix.lower() == ".json":
+            read_json(path)  # a broken file has the better message
+        if name is None or READERS[name].claims is None:
+            raise UserError(
+                f"{path}: is {_describe(tree, [str(path)])}, which is no dataset by itself. Give a "
+                f"folder, a zip, a descriptor or a file that labels many images; {_WHAT_IS_READ}"
+            )
         tree = tree if tree.images() else Tree(path.parent.parent)
-        return tree, read_coco(tree, [str(path)])
-    raise UserError(f"{path}: give a dataset's folder, or its .yaml, .data or COCO .json file")
+        listing = READERS[name].read(tree, [str(path)])
+    if videos := tree.ending(*_VIDEO_SUFFIXES):
+        cause = f"a dataset's images are read, but not its videos ({len(videos)})"
+        tree.report(videos[0], "video not read", cause)
+    return tree, listing
 
 
 def _read_folder(tree: Tree, label_format: str | None) -> Listing:
-    if label_format in (None, "yolo") and (descriptor := find_descriptor(tree)):
-        return read_yolo(tree, descriptor)
-    stems = {stem(image) for image in tree.images()}
-    if not stems:
-        raise UserError(f"{tree.root}: holds no images; name the folder with images and labels")
-
-    def of_images(suffix: str) -> list[str]:
-        return [p for p in tree.ending(suffix) if stem(p) in stems or stem(stem(p)) in stems]
-
-    evidence = {"voc": of_images(".xml"), "yolo": of_images(".txt"), "coco": coco_files(tree)}
-    found = [name for name, files in evidence.items() if files and label_format in (None, name)]
-    if not found:
+    if label_format in (None, "yolo"):
+        problems = list(tree.problems)
+        if (descriptor := find_descriptor(tree)) and descriptor.splits:
+            return read_yolo(tree, descriptor)
+        tree.problems = problems
+    others = [path for path in tree.files if not is_image(path)]
+    if not tree.images():
+        found = f", only {_describe(tree, others)}" if others else ""
         raise UserError(
-            f"{tree.root}: found no {label_format or 'VOC, YOLO or COCO'} labels for its images; "
-            "a label file must have its image's name"
+            f"{tree.root}: holds no images{found}; name the folder with images and labels"
         )
-    if len(found) > 1:
-        choices = " or ".join(f"--labels {n} ({tree.relative(evidence[n][0])})" for n in found)
+    evidence = _evidence(tree, others)
+    names = [name for name in evidence if label_format in (None, name)]
+    if not names:
+        wanted = f"{READERS[label_format].title} labels" if label_format else "labels that it reads"
+        found = f"only {_describe(tree, others)}" if others else "nor any other file"
+        raise UserError(
+            f"{tree.root}: found no {wanted} beside its images, {found}. {_WHAT_IS_READ}; "
+            "a VOC or YOLO label file must have its image's name"
+        )
+    preferred = [name for name in names if name in _PREFERRED] or names
+    if len(preferred) > 1:
+        choices = " or ".join(f"--labels {n} ({tree.relative(evidence[n][0])})" for n in names)
         raise UserError(f"{tree.root}: holds labels in several formats; choose {choices}")
-    if found == ["coco"]:
-        return read_coco(tree, evidence["coco"])
-    return read_voc(tree) if found == ["voc"] else read_yolo(tree)
+    [chosen] = preferred
+    for name in names:
+        if name != chosen:
+            cause = (
+                f"{READERS[chosen].title} labels are read; `--labels {name}` reads these instead"
+            )
+            tree.report(evidence[name][0], "other labels", cause)
+    return READERS[chosen].read(tree, evidence[chosen])
+
+
+def _evidence(tree: Tree, paths: list[str]) -> dict[str, list[str]]:
+    """The label files of each format that has any."""
+    by_name = {r.suffix: name for name, r in READERS.items() if r.claims is None}
+    stems, found, unnamed = tree.images_by(stem), defaultdict(list), []
+    for path in paths:
+        name = by_name.get(os.path.splitext(path)[1].lower())
+        if name and (stem(path) in stems or stem(stem(path)) in stems):
+            found[name].append(path)
+        elif claimant := _format_of(tree, path):
+            found[claimant].append(path)
+        elif name:
+            unnamed.append((name, path))
+    if not found:
+        for name, path in unnamed:
+            if loose_name(path) in tree.images_by(loose_name):
+                found[name].append(path)
+    return {name: found[name] for name in READERS if name in found}
+
+
+def _format_of(tree: Tree, path: str) -> str | None:
+    readers = {
+        n: r.claims for n, r in READERS.items() if r.claims and path.lower().endswith(r.suffix)
+    }
+    head = tree.head(path) if readers else b""
+    return next((name for name, claims in readers.items() if claims(head)), None)
+
+
+def _describe(tree: Tree, paths: list[str]) -> str:
+    """The commonest kinds of file among `paths`, with the tool that wrote them if that shows."""
+    by_suffix = defaultdict(list)
+    for path in paths:
+        by_suffix[os.path.splitext(path)[1].lower()].append(path)
+    kinds = []
+    for suffix, files in sorted(by_suffix.items(), key=lambda item: -len(item[1]))[:4]:
+        head, known = tree.head(files[0]), _format_of(tree, files[0])
+        tools = [tool for word, tool in _OTHERS.items() if word in head]
+        tool = READERS[known].title if known else next(iter(tools), None)
+        count = f"{len(files):,} {suffix} files" if len(files) > 1 else f"a {suffix} file"
+        example = tree.relative(files[0]) + (f": {tool}" if tool else "")
+        kinds.append(f"{' '.join(count.split())} ({example})")
+    return ", ".join(kinds)

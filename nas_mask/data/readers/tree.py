@@ -1,21 +1,23 @@
 """A dataset's folder as the readers see it, with a record of everything they relied on."""
 
 import os
+import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_text
 from nas_mask.data.dataset import DATASET_FILE, Problem
 from nas_mask.data.images import IMAGE_SUFFIXES
-from nas_mask.data.readers.listing import split_named
+from nas_mask.data.readers.listing import HEAD_BYTES, split_named
 
 MAX_FILES = 5_000_000
 MAX_DEPTH = 32
 USUAL_FOLDERS = {"images", "jpegimages", "labels", "annotations"}
+_UPLOAD_PREFIX = re.compile(r"^([0-9a-f]{8})(?:-|__)")
 
 
 def stamp(path: str) -> int:
@@ -40,11 +42,16 @@ def is_image(path: str) -> bool:
     return path.lower().endswith(IMAGE_SUFFIXES)
 
 
-def by_stem(paths: Iterable[str]) -> dict[str, list[str]]:
-    grouped = defaultdict(list)
-    for path in paths:
-        grouped[stem(path)].append(path)
-    return dict(grouped)
+def loose_name(path: str) -> str:
+    """A stem without what a web tool does to it: escapes, an upload's prefix, spaces and case."""
+    name = stem(unquote(path.rpartition("/")[2]).replace("\\", "/"))
+    return re.sub(r"[^\w.-]", "", _UPLOAD_PREFIX.sub("", name).replace(" ", "_")).lower() or name
+
+
+def are_other_uploads(path: str, other: str) -> bool:
+    """Two uploads of one name to Label Studio are different images, each with its own prefix."""
+    prefixes = [_UPLOAD_PREFIX.match(name.rpartition("/")[2]) for name in (path, other)]
+    return len({prefix[1] for prefix in prefixes if prefix}) == 2
 
 
 @lru_cache(maxsize=65536)
@@ -83,8 +90,10 @@ class Tree:
         self.root = str(root)
         self.files: list[str] = []
         self.problems: list[Problem] = []
+        self.reread: set[str] = set()  # images that versions up to 0.3 misread or passed over
         self.witnesses: dict[str, int] = {}
         self._walked: set[str] = set()
+        self._indexes: dict[Callable[[str], str], tuple[int, dict[str, list[str]]]] = {}
         self.walk(self.root)
 
     def walk(self, folder: str, ancestors: tuple[str, ...] = ()) -> None:
@@ -127,6 +136,22 @@ class Tree:
     def images(self) -> list[str]:
         return self.ending(*IMAGE_SUFFIXES)
 
+    def images_by(self, key: Callable[[str], str]) -> dict[str, list[str]]:
+        """The images under each `key` of their paths. Kept, and extended as folders are walked."""
+        seen, index = self._indexes.get(key, (0, {}))
+        for path in filter(is_image, self.files[seen:]):
+            index.setdefault(key(path), []).append(path)
+        self._indexes[key] = len(self.files), index
+        return index
+
+    def head(self, path: str) -> bytes:
+        """A file's first bytes. Zeros are left out, so that UTF-16 is recognised and refused."""
+        try:
+            with open(self.witness(path), "rb") as file:
+                return file.read(HEAD_BYTES).replace(b"\0", b"")
+        except OSError as error:
+            raise UserError(f"{path}: cannot be read ({error.strerror})") from error
+
     def lines(self, path: str) -> list[str]:
         stripped = (line.strip() for line in read_text(self.witness(path)).splitlines())
         return [line for line in stripped if line]
@@ -136,23 +161,4 @@ class Tree:
         return inside if inside != path else os.path.relpath(path, self.root)
 
     def report(self, path: str, kind: str, problem: str) -> None:
-        self.problems.append(Problem(self.relative(path), kind, f"{kind}: {problem}"))
-
-    def pair(self, label_files: Iterable[str]) -> tuple[dict[str, str], list[str]]:
-        """Pairs by stem. Returns each image's label file, and the label files without an image."""
-        images = by_stem(self.images())
-        chosen: dict[str, list[str]] = {}
-        suitors = defaultdict(list)
-        orphans = []
-        for label_file in label_files:
-            name = stem(label_file)
-            chosen[label_file] = nearest(label_file, images.get(name) or images.get(stem(name), []))
-            if not chosen[label_file]:
-                orphans.append(label_file)
-            for image in chosen[label_file]:
-                suitors[image].append(label_file)
-        pairs = {}
-        for image, candidates in suitors.items():
-            pairs[image] = only(nearest(image, candidates), image, "its label file")
-            only(chosen[pairs[image]], pairs[image], "its image")
-        return pairs, orphans
+        self.problems.append(Problem.of(self.relative(path), kind, problem))
