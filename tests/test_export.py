@@ -1,159 +1,199 @@
-import importlib.util
+"""`export`: what it writes, checks and refuses."""
+
+import errno
 import json
+import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
-import torch
-from helpers import TINY, enliven, how_many, photo, put, random_designs
+from helpers import how_many, photo, put
+from runtimes import is_here, lively_model, need
 
 from nas_mask import api
-from nas_mask.base.errors import UserError
-from nas_mask.deploy import export as export_module
+from nas_mask.base.errors import DiskError, UserError
+from nas_mask.deploy.backends import BACKENDS
+from nas_mask.deploy.backends.onnx import OnnxRuntime
+from nas_mask.deploy.backends.pytorch import TorchRuntime
+from nas_mask.deploy.convert.source import ExportSource
 from nas_mask.deploy.detector import Detector
-from nas_mask.deploy.ncnn_format import write_ncnn
-from nas_mask.deploy.onnx_format import quick_graph, shipped_graph
-from nas_mask.deploy.runtimes import NcnnRuntime, OnnxRuntime
-from nas_mask.deploy.stopwatch import time_in_turns
-from nas_mask.models.architecture import Architecture
-from nas_mask.models.checkpoint import Model
+from nas_mask.deploy.export import Exporter
 from nas_mask.models.detections import as_records
-from nas_mask.models.network import Network
-from nas_mask.models.presets import load_architecture
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ncnn"), reason="needs the ncnn extra")
-FORMATS = ["onnx", "onnx-int8", "ncnn", "ncnn-fp16"]
+FORMATS = [name for name, backend in BACKENDS.items() if backend.is_format]
+EXAMPLE = Path(api.__file__).parents[1] / "deploy/templates/example.py"
 
 
 @pytest.fixture(scope="module")
 def shipped(trained, tmp_path_factory):
-    return api.export(trained.checkpoint, tmp_path_factory.mktemp("shipped"), formats=FORMATS)
+    formats = list(filter(is_here, FORMATS))
+    return api.export(trained.checkpoint, tmp_path_factory.mktemp("shipped"), formats=formats)
 
 
-def check_both_runtimes(architecture, folder):
-    torch.manual_seed(0)
-    size = architecture.size
-    network, image = enliven(Network(architecture, 2), size), torch.randn(1, *size.chw)
-    write_ncnn(network, folder / "model.ncnn.param")
-    runtimes = {
-        "ncnn": NcnnRuntime(folder / "model.ncnn.param"),
-        "onnx": OnnxRuntime(shipped_graph(network).SerializeToString()),
-        "traced": OnnxRuntime(quick_graph(network)),
-    }
-    expected = [level.detach().numpy() for level in network(image)]
-    assert all(level.std(axis=(2, 3)).mean() > 0.01 for level in expected)
-    for name, runtime in runtimes.items():
-        for got, wanted in zip(runtime(image[0].numpy()), expected, strict=True):
-            np.testing.assert_allclose(
-                got, wanted, atol=2e-3, rtol=2e-3, err_msg=f"{name}: {architecture.changes()}"
-            )
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@pytest.mark.parametrize(
-    "preset", ["nano", "yolov4-tiny", "smd-yolo", "cbam-yolo", "etl-yolo", "db-yolo"]
-)
-def test_presets_match_in_both_runtimes(preset, tmp_path):
-    check_both_runtimes(load_architecture(preset, 96), tmp_path)
+def assert_same_records(got, expected, pixels=0.5):
+    assert [own["category"] for own in got] == [own["category"] for own in expected]
+    for own, wanted in zip(got, expected, strict=True):
+        assert own["bbox"] == pytest.approx(wanted["bbox"], abs=pixels)
 
 
-@pytest.mark.parametrize("seed", range(how_many(2, 25)))
-@pytest.mark.parametrize("space", ["default", "papers"])
-def test_random_architectures_match_in_both_runtimes(space, seed, tmp_path):
-    check_both_runtimes(random_designs(space, 1, seed)[0].architecture.replace(size=96), tmp_path)
-
-
-@pytest.mark.parametrize(
-    "fields",
-    [
-        {"attention": "coordinate", "upsample": "bilinear", "fusion": "weighted_sum"},
-        {"attention": "eca", "timm": "mobilenetv3_small_050", "size": 96},
-    ],
-    ids=str,
-)
-def test_rarer_parts_match_in_both_runtimes(fields, tmp_path):
-    check_both_runtimes(Architecture.parse(TINY | fields), tmp_path)
-
-
-@pytest.mark.parametrize("name", ["onnx", "ncnn"])
-@pytest.mark.parametrize("shape", [(400, 156), (130, 420)])
+@pytest.mark.parametrize("name", ["onnx", "onnx-batch", "onnx-e2e", "ncnn", "openvino", "litert"])
+@pytest.mark.parametrize("shape", [(400, 156), (130, 420), (611, 577), (90, 70)])
 def test_exports_give_the_checkpoints_detections(name, shape, shipped, trained, dataset):
-    image = np.tile(api.load_image(dataset.path(0)), (3, 3, 1))[: shape[1], : shape[0]]
+    need(name)
+    image = api.load_image(dataset.path(0))
+    if max(shape) > 2 * min(shape):
+        image = np.tile(image, (3, 3, 1))[: shape[1], : shape[0]]
+    image = cv2.resize(image, shape)
     wanted, got = (
-        Detector.load(path)(image, 0.05) for path in (trained.checkpoint, shipped[name].path)
+        Detector.load(path)(image, 0.1) for path in (trained.checkpoint, shipped[name].path)
     )
     assert len(wanted.scores) and got.labels.tolist() == wanted.labels.tolist()
     np.testing.assert_allclose(got.boxes, wanted.boxes, atol=0.5)
-    np.testing.assert_allclose(got.scores, wanted.scores, atol=0.001)
+    np.testing.assert_allclose(got.scores, wanted.scores, atol=0.01 if "e2e" in name else 0.001)
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_the_reported_map_is_the_files_own(name, shipped, trained, faces):
+    need(name)
     assert api.evaluate(shipped[name].path, faces).map == pytest.approx(shipped[name].map, abs=1e-4)
-    assert shipped[name].map == pytest.approx(trained.map, abs=export_module.FORMATS[name][1])
+    assert shipped[name].map == pytest.approx(trained.map, abs=BACKENDS[name].max_loss)
     assert trained.map50 > 0.7
 
 
 def test_exports_are_smaller_when_asked_and_name_no_local_path(shipped):
-    assert shipped["onnx-int8"].bytes < 0.6 * shipped["onnx"].bytes
-    assert shipped["ncnn-fp16"].bytes < 0.6 * shipped["ncnn"].bytes
-    for path in Path(shipped["onnx"].path).parent.iterdir():
-        assert b"nas_mask/" not in path.read_bytes() and b"/tmp/" not in path.read_bytes()
+    for name in (own for own in shipped if own.endswith(("int8", "fp16"))):
+        files = [Path(shipped[own].path) for own in (name, name[:-5])]
+        weights = [own.with_suffix(".bin") if BACKENDS[name].companions else own for own in files]
+        assert weights[0].stat().st_size < 0.6 * weights[1].stat().st_size, name
+    for name, content in contents(Path(shipped["onnx"].path).parent).items():
+        assert b"nas_mask/" not in content and b"/tmp/" not in content, name
 
 
-def test_a_collapse_fails_the_export_and_leaves_nothing(trained, tmp_path, monkeypatch):
-    quantise = export_module.quantised
-    monkeypatch.setattr(
-        export_module, "quantised", lambda graph, inputs: quantise(graph, (x / 500 for x in inputs))
-    )
+def test_the_end_to_end_graph_needs_only_an_image(shipped, trained, dataset):
+    session = OnnxRuntime(Path(shipped["onnx-e2e"].path)).session
+    assert [(own.name, own.type) for own in session.get_inputs()] == [("image", "tensor(uint8)")]
+    detector, seen = Detector.load(trained.checkpoint), 0
+    images = [api.load_image(dataset.path(image)) for image in range(6)]
+    for image in [*images, np.zeros((1, 900, 3), np.uint8), np.full((300, 200, 3), 114, np.uint8)]:
+        boxes, _, labels = session.run(["boxes", "scores", "labels"], {"image": image})
+        wanted = detector(image)
+        assert labels.tolist() == wanted.labels.tolist()
+        np.testing.assert_allclose(boxes, wanted.boxes, atol=0.5)
+        seen += len(labels)
+    assert seen >= 6
+
+
+def test_a_batch_gives_each_image_its_own_maps(shipped):
+    batch = np.random.default_rng(0).standard_normal((3, 3, 128, 128), np.float32)
+    maps = OnnxRuntime(Path(shipped["onnx-batch"].path)).session.run(None, {"image": batch})
+    single = OnnxRuntime(Path(shipped["onnx"].path))
+    for place, canvas in enumerate(batch):
+        for got, wanted in zip(maps, single(canvas), strict=True):
+            np.testing.assert_allclose(got[place], wanted[0], atol=1e-3)
+
+
+def test_a_failure_leaves_the_earlier_export_whole(shipped, trained, tmp_path, monkeypatch):
+    out = shutil.copytree(Path(shipped["onnx"].path).parent, tmp_path / "out")
+    before, calibration = contents(out), ExportSource.calibration
+    monkeypatch.setattr(ExportSource, "calibration", lambda s: (x / 500 for x in calibration(s)))
     with pytest.raises(UserError, match="onnx-int8 export failed its check"):
-        api.export(trained.checkpoint, tmp_path, formats="onnx,onnx-int8")
-    assert not list(tmp_path.iterdir())
+        api.export(trained.checkpoint, out, formats="onnx-int8")
+    assert contents(out) == before
+
+    def fill_the_disk(source, path):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(BACKENDS["onnx"], "export", fill_the_disk)
+    with pytest.raises(DiskError, match="No space left"):
+        api.export(trained.checkpoint, out)
+    assert contents(out) == before
+
+
+def test_a_new_export_replaces_the_old_one_and_nothing_else(shipped, tmp_path):
+    out = shutil.copytree(Path(shipped["onnx"].path).parent, tmp_path / "out")
+    put(out / "notes.txt", "mine")
+    lively_model().save(tmp_path / "other.ckpt")
+    api.export(tmp_path / "other.ckpt", out)
+    names = {path.name for path in out.glob("[!.]*")}
+    assert names == {"model.onnx", "MODEL_CARD.md", "example.py", "notes.txt"}
+
+
+@pytest.mark.parametrize("name", ["example.py", "MODEL_CARD.md", "model.onnx"])
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_users_file_stops_the_export_before_any_work(
+    name, edited, shipped, trained, tmp_path, monkeypatch
+):
+    if edited:
+        shutil.copytree(Path(shipped["onnx"].path).parent, tmp_path, dirs_exist_ok=True)
+    put(tmp_path / name, "mine")
+    before = contents(tmp_path)
+    monkeypatch.delattr(Exporter, "__init__")
+    with pytest.raises(UserError, match=name):
+        api.export(trained.checkpoint, tmp_path)
+    assert contents(tmp_path) == before
+
+
+def run_example(folder, model, image):
+    blocked = "import sys, runpy; sys.modules.update(torch=None, nas_mask=None); del sys.argv[0]"
+    script = [sys.executable, "-c", blocked + "; runpy.run_path(sys.argv[0], run_name='__main__')"]
+    command = [*script, folder / "example.py", model, image]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 @pytest.mark.parametrize(
     ("head", "name"),
-    [("anchor_free", "ncnn"), ("objectness", "onnx"), ("yolov4", "ncnn"), ("yolov5", "ncnn")],
+    [
+        ("anchor_free", "ncnn"),
+        ("objectness", "onnx"),
+        ("yolov4", "ncnn"),
+        ("yolov5", "onnx-e2e"),
+        *how_many([], [("yolov5", "ncnn"), ("yolov4", "litert"), ("anchor_free", "onnx-e2e")]),
+    ],
 )
 def test_the_example_runs_without_torch_or_nas_mask(head, name, tmp_path):
-    torch.manual_seed(0)
-    model = Model.untrained(Architecture.parse(TINY | {"head": head}), ("<b>a", "b|c"))
-    enliven(model.network, 64)
-    image = api.load_image(put(tmp_path / "photo.png", photo(1, 300, 170)))
-    third, fourth = Detector(OnnxRuntime(quick_graph(model.network)), model.signature)(
-        image, 0.001
-    ).scores[2:4]
-    model.signature = model.signature.replace(threshold=float(third + fourth) / 2)
+    need(name)
+    model = lively_model(("<b>a", "b|c"), head=head, size="96x64")
+    image = put(tmp_path / "photo.png", photo(1, 400, 170))
+    reference = Detector(TorchRuntime(model.network), model.signature)
+    threshold = float(reference(image, 0.001).scores[2:4].mean())
+    model.signature = model.signature.replace(threshold=threshold)
     model.save(tmp_path / "model.ckpt")
     path = api.export(tmp_path / "model.ckpt", tmp_path / "out", formats=name)[name].path
-    blocked = "import sys, runpy; sys.modules.update(torch=None, nas_mask=None); del sys.argv[0]"
-    script = [sys.executable, "-c", blocked + "; runpy.run_path(sys.argv[0], run_name='__main__')"]
-    ended = subprocess.run(
-        [*script, tmp_path / "out/example.py", path, tmp_path / "photo.png"],
-        capture_output=True,
-        check=True,
-    )
-    expected = as_records(Detector.load(path)(image), model.signature.classes)
+    expected = as_records(reference(image, threshold), model.signature.classes)
     assert len(expected) == 3
-    for got, wanted in zip(json.loads(ended.stdout), expected, strict=True):
-        assert got["category"] == wanted["category"]
-        assert got["bbox"] == pytest.approx(wanted["bbox"], abs=0.5)
-    assert "<b>" not in (tmp_path / "out/MODEL_CARD.md").read_text()
+    assert_same_records(run_example(tmp_path / "out", path, image), expected)
+    card = (tmp_path / "out/MODEL_CARD.md").read_text()
+    assert "<b>" not in card and "96x64" in card
 
 
-@pytest.mark.parametrize("target", ["onnx-cpu", "ncnn-cpu", "torch-cpu"])
-def test_bench_separates_the_network_from_the_rest(target, trained):
-    speed = api.bench(trained.checkpoint, target=target)
-    assert 0 < speed.latency_ms < speed.end_to_end_ms
-    assert (speed.target, speed.threads, speed.batch, speed.size) == (target, 1, 1, 128)
-    assert speed.device
+@pytest.mark.parametrize("name", [own for own in FORMATS if own != "tensorrt"])
+def test_the_example_agrees_with_each_format(name, shipped, dataset):
+    """At a low threshold, where one face is offered for several classes, and under a low cap."""
+    need(name)
+    example, detector = runpy.run_path(str(EXAMPLE)), Detector.load(shipped[name].path)
+    image = example["read_image"](str(dataset.path(0)))
+    description, run = example["load"](Path(shipped[name].path))
+    if name != "onnx-e2e":
+        description |= {"threshold": 0.01, "max_detections": 6}
+        detector = Detector(detector.runtime, detector.signature.replace(**{
+            key: description[key] for key in ("threshold", "max_detections")
+        }))  # fmt: skip
+        assert len(detector(image).scores) < len(detector.candidates(image).scores) == 6
+    expected = as_records(detector(image), detector.signature.classes)
+    assert_same_records(example["detect"](description, run, image), expected)
 
 
-def test_the_stopwatch_sees_through_interruptions():
-    now, random = [0.0], np.random.default_rng(0)
-
-    def call(seconds):
-        return lambda: now.__setitem__(0, now[0] + seconds + 0.01 * (random.random() < 0.5))
-
-    assert time_in_turns([call(0.002), call(0.001)], 1, lambda: now[0]) == pytest.approx([2, 1])
+@pytest.mark.parametrize("span", [300, 60000])
+def test_the_example_reads_a_deep_image_as_training_does(span, tmp_path):
+    pixels = (2000 + photo(1)[..., 0] / 255 * span).astype(np.uint16)
+    cv2.imwrite(path := str(tmp_path / "thermal.png"), pixels)
+    assert np.array_equal(runpy.run_path(str(EXAMPLE))["read_image"](path), api.load_image(path))

@@ -21,7 +21,7 @@ from helpers import (
 from nas_mask import api
 from nas_mask.data.cache import ImageCache
 from nas_mask.data.sampling import Sampler
-from nas_mask.deploy.runtimes import TorchRuntime
+from nas_mask.deploy.backends.pytorch import TorchRuntime
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.decoding import HEADS

@@ -12,7 +12,7 @@ from nas_mask.base.progress import log
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.splits import final_split
 from nas_mask.deploy.benchmark import Speed, bench_models
-from nas_mask.deploy.onnx_format import quick_graph
+from nas_mask.deploy.convert.onnx_graphs import quick_graph
 from nas_mask.jobs.records import MATCHES_FILE, MODEL_FILE, Job, Result
 from nas_mask.metrics.resampling import Matches
 from nas_mask.metrics.scores import ClassAccuracy

@@ -21,8 +21,8 @@ from nas_mask.base.errors import UserError
 from nas_mask.base.outputs import OutputFile
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.drawing import class_colour
+from nas_mask.deploy.backends.pytorch import TorchRuntime
 from nas_mask.deploy.detector import Detector
-from nas_mask.deploy.runtimes import TorchRuntime
 from nas_mask.metrics.cost import count_params
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model

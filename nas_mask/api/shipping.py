@@ -1,29 +1,29 @@
-"""`evaluate`, `export` and `bench`."""
+"""`evaluate`, `export` and `bench`. Only a checkpoint, an architecture or a run needs torch."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nas_mask.api.arguments import Options, PathLike, data_source
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import write_json
+from nas_mask.base.outputs import OutputFile
 from nas_mask.base.progress import log
 from nas_mask.base.values import choose
 from nas_mask.data.dataset import DATASET_FILE, Dataset
 from nas_mask.data.readers.listing import split_named
 from nas_mask.data.shape import Size
+from nas_mask.deploy.backends import backend_name
 from nas_mask.deploy.benchmark import Speed, bench_export, bench_models
 from nas_mask.deploy.detector import Detector
-from nas_mask.deploy.evaluation import detect_split, score_split
-from nas_mask.deploy.export import Exported, Exporter, format_names
+from nas_mask.deploy.evaluation import detect_images, score_split
+from nas_mask.deploy.export import Exported, Exporter, export_output, format_names
 from nas_mask.jobs.records import JOB_FILE, MODEL_FILE
 from nas_mask.metrics.scores import Accuracy
-from nas_mask.models.checkpoint import Model
-from nas_mask.models.detections import as_records
-from nas_mask.models.presets import load_architecture, preset_name
-from nas_mask.search.front import Entry, complete_trials, front
-from nas_mask.search.picking import best_weights, pick_winners
-from nas_mask.search.retiming import time_records
-from nas_mask.search.run import Run
+from nas_mask.models.detections import SCORING_THRESHOLD, as_records
+
+if TYPE_CHECKING:
+    from nas_mask.search.front import Entry
 
 
 class Evaluation(Accuracy):
@@ -36,10 +36,25 @@ def evaluate(
     data: PathLike,
     *,
     split: str = "val",
+    threshold: float | None = None,
     predictions: PathLike | None = None,
     labels: str | None = None,
 ) -> Evaluation:
-    """Scores a checkpoint or an export. `predictions` gets exactly the scored detections."""
+    """Scores a model on a dataset, by COCO's rules. Classes are matched by name.
+
+    Args:
+        model: A checkpoint, an export, or an Ultralytics ONNX export.
+        data: A dataset's folder or descriptor, or an experiment file.
+        split: "train", "val", "test" or "all".
+        threshold: For precision, recall and F1. Default: the model's own.
+        predictions: A JSON file that gets exactly the scored detections.
+        labels: "voc", "yolo" or "coco", if the folder holds several.
+
+    Example:
+        >>> api.evaluate("shipped/model.onnx", "DATA", split="test").map
+    """
+    Options.of(threshold=threshold)
+    listing = OutputFile(predictions, "predictions") if predictions else None
     detector, source = Detector.load(model), data_source(data, labels)
     dataset = source.read()
     split = split_named(split) or choose(
@@ -49,9 +64,11 @@ def evaluate(
         dataset = source.prepare(dataset)
         if split in dataset.splits:
             log.warning("The data has no %s split, so it is made as training makes it.", split)
-    found = detect_split(detector, dataset, split)
-    accuracy = score_split(found, dataset, split)
-    if predictions:
+    threshold = detector.threshold(threshold)
+    least = min(threshold, SCORING_THRESHOLD)
+    found = detect_images(detector, dataset, dataset.split(split), least)
+    accuracy = score_split(found, dataset, split, threshold)
+    if listing:
         files = [dataset.files[image] for image in dataset.split(split)]
         names = [Path(file).name for file in files]
         names = names if len(set(names)) == len(names) else files
@@ -59,7 +76,8 @@ def evaluate(
         records = [
             r for name, own in pairs for r in as_records(own, dataset.classes, file_name=name)
         ]
-        write_json(Path(predictions), records, indent=None)
+        with listing.writing() as path:
+            write_json(path, records, indent=None)
     return Evaluation(**dict(accuracy), split=split, steps=detector.signature.steps)
 
 
@@ -74,25 +92,40 @@ def export(
     data: PathLike | None = None,
     labels: str | None = None,
 ) -> dict[str, Exported]:
-    """Exports a checkpoint, or a run's winner, and verifies each file in its runtime."""
+    """Exports a model, and verifies each file in its runtime. All formats are written, or none.
+
+    Args:
+        source: A checkpoint, a training's folder, or a search's folder.
+        out: The folder to write to. An earlier export there is replaced; nothing else is.
+        formats: Names of backends, as a list or between commas.
+        trial: The search's trial to take. Default: its finalist, or else the front's knee.
+        max_latency: Take the search's most accurate model within this many milliseconds.
+        target: The target whose latencies `max_latency` means. Default: the search's.
+        data: The dataset to calibrate and verify on. Default: the one it was trained on.
+        labels: "voc", "yolo" or "coco", if that folder holds several.
+
+    Example:
+        >>> api.export("runs/a", "shipped", formats="onnx,openvino-int8")["onnx"].path
+    """
     names, checkpoint = format_names(formats), Path(source)
     options = Options.of(max_latency=max_latency, target=target)
+    output = export_output(Path(out), names)
+    from nas_mask.models.checkpoint import Model
+    from nas_mask.search.picking import best_weights, describe_weights, pick_winners
+    from nas_mask.search.run import Run
+
     if checkpoint.is_dir() and not (checkpoint / MODEL_FILE).exists():
-        run = Run(source)
-        winner = pick_winners(run, [] if trial is None else [trial], max_latency, options.target)[0]
-        chosen = best_weights(run, winner)
-        kind = "trial's" if chosen is winner else "finalized"
-        log.info(
-            "Exporting trial %d, with its %s weights of %d steps.", chosen.trial, kind, chosen.steps
-        )
-        checkpoint = run.folder / chosen.checkpoint
+        run, trials = Run(source), [] if trial is None else [trial]
+        chosen = best_weights(run, pick_winners(run, trials, max_latency, options.target)[0])
+        log.info("Exporting %s.", describe_weights(run, chosen))
+        checkpoint = Path(chosen.checkpoint)
     elif trial is not None or max_latency is not None:
         raise UserError(f"{source}: --trial and --max-latency pick from a search's folder")
     elif checkpoint.is_dir():
         checkpoint /= MODEL_FILE
     model = Model.load(checkpoint)
     dataset = data_source(data, labels).prepare() if data else _trained_on(checkpoint)
-    return Exporter(model, dataset).export(names, Path(out))
+    return Exporter(model, dataset).export(names, output)
 
 
 def bench(
@@ -102,28 +135,53 @@ def bench(
     size: Size | None = None,
     classes: int = 3,
     data: PathLike | None = None,
-) -> Speed | list[Entry]:
-    """Times a model or an architecture. For a run: times its candidates, and returns that front."""
+) -> "Speed | list[Entry]":
+    """Measures latency at batch 1. For a search: times its candidates, and returns that front.
+
+    Args:
+        source: A checkpoint, an export, an Ultralytics ONNX export, a preset's name, an
+            architecture's file, or a search's folder.
+        target: Such as "openvino-int8-cpu" or "onnx-cpu-4threads". Default: an export's own
+            runtime, a search's own target, or else "onnx-cpu".
+        size: An architecture's input size.
+        classes: An architecture's number of classes.
+        data: A dataset whose images the end-to-end time is taken on.
+
+    Example:
+        >>> api.bench("nano", size="448x256", target="ncnn-cpu").latency_ms
+    """
     target, path = Options.of(target=target, classes=classes).target, Path(source)
-    if path.is_dir() and not preset_name(source):
-        run = Run(path)
-        target = target or run.experiment.target
-        records = [r for r in complete_trials(run) if (run.folder / r.checkpoint).exists()]
-        if not records:
-            raise UserError(f"{source}: has no finished model yet; see nas-mask status")
-        run.save_timings(time_records(run, records, target))
-        return front(run, target)
-    dataset = data_source(data).prepare() if data else _trained_on(path)
-    if path.suffix in (".ckpt", ".onnx", ".param") and size:
+    backend = backend_name(path)
+    if backend and size:
         raise UserError(f"{source}: a trained model has its own input size; leave out --size")
-    if path.suffix in (".onnx", ".param"):
-        return bench_export(path, target, dataset)
-    if path.suffix == ".ckpt":
+    if backend and backend != "torch":
+        return bench_export(path, target, data_source(data).prepare() if data else None)
+    from nas_mask.models.checkpoint import Model
+    from nas_mask.models.presets import load_architecture, preset_name
+
+    if path.is_dir() and not preset_name(source):
+        return _bench_run(path, target)
+    dataset = data_source(data).prepare() if data else _trained_on(path)
+    if backend:
         model = Model.load(path)
     else:
         names = dataset.classes if dataset else tuple(map(str, range(classes)))
         model = Model.untrained(load_architecture(source, size), names)
     return bench_models([model], target or "onnx-cpu", dataset)[0]
+
+
+def _bench_run(folder: Path, target: str | None) -> "list[Entry]":
+    from nas_mask.search.front import complete_trials, front
+    from nas_mask.search.retiming import time_records
+    from nas_mask.search.run import Run
+
+    run = Run(folder)
+    target = target or run.experiment.target
+    records = [r for r in complete_trials(run) if (run.folder / r.checkpoint).exists()]
+    if not records:
+        raise UserError(f"{folder}: has no finished model yet; see nas-mask status")
+    run.save_timings(time_records(run, records, target))
+    return front(run, target)
 
 
 def _trained_on(checkpoint: Path) -> Dataset | None:

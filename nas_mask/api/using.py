@@ -1,22 +1,16 @@
 """`predict` and `monitor`. With an export, neither imports torch."""
 
+import math
 from collections.abc import Callable, Sequence
-from itertools import islice
 from pathlib import Path
 
 from nas_mask.api.arguments import Options, PathLike
 from nas_mask.base.progress import Watcher, unwatched
-from nas_mask.base.signals import StopRequest
-from nas_mask.base.values import Value
-from nas_mask.deploy.detector import Detector
-from nas_mask.deploy.monitor import Event, Monitor, Policy
-from nas_mask.deploy.prediction import Predicted, predict_to_folder
+from nas_mask.deploy.monitor import Event, Monitored, Policy, watch_source
+from nas_mask.deploy.prediction import Predicted, Predictor
 from nas_mask.deploy.sources import open_source
 
-
-class Monitored(Value):
-    frames: int
-    events: list[Event]
+_PATIENCE = 10.0  # seconds for which a job with an end waits for a lost signal
 
 
 def predict(
@@ -29,10 +23,23 @@ def predict(
     max_frames: int | None = None,
     watch: Watcher = unwatched,
 ) -> Predicted:
-    """Writes drawn copies of an image, folder, video or camera, and `out/detections.json`."""
+    """Detects in images or video, and writes drawn copies and `out/detections.json`.
+
+    Args:
+        model: A checkpoint, an export, or an Ultralytics ONNX export.
+        source: An image, a video, a folder of both, a camera's number or a stream's URL.
+        out: The folder to write to. An earlier prediction there is replaced; nothing else is.
+        threshold: The least score of a detection. Default: the model's own.
+        heatmap: Whether to write confidence heat maps too.
+        max_frames: Stop after this many images or frames.
+        watch: Called with the progress now and then.
+
+    Example:
+        >>> api.predict("shipped/model.onnx", "photos", "seen").detections
+    """
     Options.of(threshold=threshold, max_frames=max_frames)
-    detector, frames = Detector.load(model), open_source(source)
-    return predict_to_folder(detector, frames, Path(out), threshold, heatmap, max_frames, watch)
+    frames = open_source(source, _PATIENCE)
+    return Predictor(Path(model), frames, Path(out), threshold, heatmap).run(max_frames, watch)
 
 
 def monitor(
@@ -47,24 +54,25 @@ def monitor(
     max_frames: int | None = None,
     on_event: Callable[[Event], None] | None = None,
 ) -> Monitored:
-    """Watches until the source ends or Ctrl-C, calling `on_event` as the alarm and gate change."""
+    """Watches the share of properly masked faces, until the source ends or Ctrl-C.
+
+    Args:
+        model: A checkpoint, an export, or an Ultralytics ONNX export.
+        source: A camera's number, a stream's URL, a video or a folder of images.
+        compliant: The classes that count as properly masked.
+        ignore: Classes that are no faces.
+        min_share: Below this share of compliant faces, the alarm starts and the gate closes.
+        window: How many frames the share is taken over.
+        threshold: The least score of a detection. Default: the model's own.
+        max_frames: Stop after this many frames, or after 10 s without a signal.
+        on_event: Called with the first state, and with each change of the gate or the signal.
+
+    Example:
+        >>> api.monitor("shipped/model.onnx", 0, compliant="with_mask", on_event=print)
+    """
     Options.of(threshold=threshold, max_frames=max_frames)
     policy = Policy.parse(
         {"compliant": compliant, "ignore": ignore, "min_share": min_share, "window": window}
     )
-    detector = Detector.load(model)
-    state, frames = Monitor(policy, detector.signature.classes), open_source(source)
-    events, seen = [], 0
-    with StopRequest() as stop:
-        for frame in islice(frames, max_frames):
-            seen += 1
-            seconds = frame.number / frames.fps if frames.fps else None
-            if event := state.update(
-                detector(frame.image, threshold).labels, frame.number, seconds
-            ):
-                events.append(event)
-                if on_event:
-                    on_event(event)
-            if stop:
-                break
-    return Monitored(frames=seen, events=events)
+    frames = open_source(source, _PATIENCE if max_frames else math.inf)
+    return watch_source(Path(model), frames, policy, threshold, max_frames, on_event)

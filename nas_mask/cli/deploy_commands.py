@@ -17,6 +17,9 @@ def evaluate(
     model: o.Model,
     data: o.Data,
     split: Annotated[str, Option(help="train, val, test or all.")] = "val",
+    threshold: Annotated[
+        float | None, Option(help="For precision and recall. Default: the model's own.")
+    ] = None,
     predictions: Annotated[
         Path | None, Option(help="Write the scored detections to this JSON file.")
     ] = None,
@@ -27,7 +30,9 @@ def evaluate(
 ) -> None:
     """Score a checkpoint or an export on a dataset."""
     with screen(json, cache_dir, plugin) as shown:
-        result = api.evaluate(model, data, split=split, predictions=predictions, labels=labels)
+        result = api.evaluate(
+            model, data, split=split, threshold=threshold, predictions=predictions, labels=labels
+        )
         shown.show(result, tables("deploy").accuracy)
 
 
@@ -38,10 +43,15 @@ def export(
     ],
     out: o.Out,
     formats: Annotated[
-        str, Option("--format", help="Any of onnx, onnx-int8, ncnn and ncnn-fp16, between commas.")
+        str,
+        Option(
+            "--format",
+            help="Between commas: onnx, onnx-batch, onnx-e2e, onnx-int8, ncnn, ncnn-fp16, "
+            "ncnn-int8, openvino, openvino-int8, litert, litert-int8, tensorrt.",
+        ),
     ] = "onnx",
     trial: Annotated[
-        int | None, Option(help="A trial's number. Default: the front's knee.")
+        int | None, Option(help="A trial's number. Default: the finalist, or the front's knee.")
     ] = None,
     max_latency: o.MaxLatency = None,
     target: o.Target = None,

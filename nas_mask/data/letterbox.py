@@ -35,6 +35,12 @@ def to_input(fitted: np.ndarray, shape: InputShape) -> np.ndarray:
     return canvas
 
 
+def to_pixels(fitted: np.ndarray, shape: InputShape) -> np.ndarray:
+    """The same as uint8 of [height, width, 3], for a runtime that normalises it itself."""
+    below, right = shape.height - fitted.shape[0], shape.width - fitted.shape[1]
+    return cv2.copyMakeBorder(fitted, 0, below, 0, right, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
+
+
 def letterbox(image: np.ndarray, shape: InputShape) -> np.ndarray:
     return to_input(fit(image, shape), shape)
 

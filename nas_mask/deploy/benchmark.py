@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -13,18 +14,14 @@ from nas_mask.data.dataset import Dataset
 from nas_mask.data.demo import draw_scene
 from nas_mask.data.images import load_image
 from nas_mask.data.shape import InputShape, Size
+from nas_mask.deploy.backends import backend_name, backend_of
+from nas_mask.deploy.command import time_by_command
 from nas_mask.deploy.detector import Detector
-from nas_mask.deploy.targets import (
-    check_target,
-    device_name,
-    load_on,
-    network_call,
-    time_by_command,
-    time_calls,
-    time_networks,
-)
-from nas_mask.deploy.timing import COMMAND_PREFIX
-from nas_mask.models.checkpoint import Model
+from nas_mask.deploy.targets import check_target, device_name, load_on, time_calls, time_networks
+from nas_mask.deploy.timing import COMMAND_PREFIX, Target
+
+if TYPE_CHECKING:
+    from nas_mask.models.checkpoint import Model
 
 _IMAGES = 8
 _SECONDS_EACH = 0.4
@@ -45,7 +42,8 @@ def sample_images(dataset: Dataset | None, split: str) -> list[np.ndarray]:
     """Spread over a split, or drawn scenes at a camera's size if there is no dataset."""
     if dataset is None:
         random = np.random.default_rng(0)
-        return [cv2.resize(draw_scene(random)[0][..., ::-1], (640, 480)) for _ in range(_IMAGES)]
+        scenes = (draw_scene(random)[0][..., ::-1] for _ in range(_IMAGES))
+        return [cv2.resize(scene, (640, 480)) for scene in scenes]
     images = dataset.split(split)
     return [
         load_image(dataset.path(i)) for i in images[:: max(1, len(images) // _IMAGES)][:_IMAGES]
@@ -53,20 +51,12 @@ def sample_images(dataset: Dataset | None, split: str) -> list[np.ndarray]:
 
 
 def time_detectors(
-    target: str, detectors: Sequence[Detector], images: list[np.ndarray]
+    target: str | Target, detectors: Sequence[Detector], images: list[np.ndarray]
 ) -> list[Speed]:
     """All in one pass."""
-
-    def detect_all(detector: Detector) -> None:
-        for image in images:
-            detector(image)
-
     calls: list[Callable[[], object]] = []
     for detector in detectors:
-        calls += [
-            network_call(detector.runtime, detector.signature.size),
-            partial(detect_all, detector),
-        ]
+        calls += [detector.network_call(), partial(detector, images)]
     times = time_calls(target, calls, _SECONDS_EACH)
     return [
         _speed(target, detector.signature.size, network, whole / len(images))
@@ -74,35 +64,54 @@ def time_detectors(
     ]
 
 
-def bench_models(models: Sequence[Model], target: str, dataset: Dataset | None) -> list[Speed]:
+def load_for_timing(model: "Model", target: str, dataset: Dataset | None) -> Detector:
+    """With a dataset, an INT8 target is calibrated on it and detects what its export would."""
+    return Detector(load_on(target, model.network, dataset), model.signature)
+
+
+def bench_models(models: Sequence["Model"], target: str, dataset: Dataset | None) -> list[Speed]:
     check_target(target)
     if target.startswith(COMMAND_PREFIX):
         timings = time_networks(target, [model.network for model in models])
         pairs = zip(models, timings, strict=True)
         return [_speed(target, model.signature.size, own.latency_ms) for model, own in pairs]
-    detectors = [Detector(load_on(target, model.network), model.signature) for model in models]
+    detectors = [load_for_timing(model, target, dataset) for model in models]
     return time_detectors(target, detectors, sample_images(dataset, "val"))
 
 
-def bench_export(path: Path, target: str | None, dataset: Dataset | None) -> Speed:
-    detector = Detector.load(path, threads=1)
-    if target and target.startswith(COMMAND_PREFIX):
-        size = detector.signature.size
-        return _speed(target, size, time_by_command(target, path.absolute(), size))
-    own = "onnx-cpu" if path.suffix == ".onnx" else "ncnn-cpu"
-    if target not in (None, own):
+def export_target(path: Path, target: str | None = None) -> Target:
+    """Where a file is timed: in its own runtime, on the device and threads of `target`."""
+    backend, name = backend_of(path), str(backend_name(path))
+    if target is None:
+        return Target(name, backend.devices[0])
+    check_target(target)
+    wanted = Target.parse(target)
+    same_runtime = Path(wanted.backend.file).suffix == Path(backend.file).suffix
+    if not same_runtime or wanted.device not in backend.devices:
+        own = Target(name, backend.devices[0])
         raise UserError(f"{path}: runs on {own}; to time it on {target}, give its checkpoint")
-    return time_detectors(own, [detector], sample_images(dataset, "val"))[0]
+    return wanted._replace(backend_name=name)
+
+
+def bench_export(path: Path, target: str | None, dataset: Dataset | None) -> Speed:
+    if target and target.startswith(COMMAND_PREFIX):
+        size = Detector.load(path, threads=1).signature.size
+        return _speed(target, size, time_by_command(target, path.absolute(), size))
+    place = export_target(path, target)
+    detector = Detector.load(path, place.threads, place.device)
+    return time_detectors(place, [detector], sample_images(dataset, "val"))[0]
 
 
 def _speed(
-    target: str, size: InputShape, latency_ms: float, end_to_end_ms: float | None = None
+    target: str | Target, size: InputShape, latency_ms: float, end_to_end_ms: float | None = None
 ) -> Speed:
+    by_command = str(target).startswith(COMMAND_PREFIX)
     return Speed(
         latency_ms=latency_ms,
         end_to_end_ms=end_to_end_ms,
         fps=1000 / latency_ms,
-        target=target,
+        target=str(target),
         device=device_name(target),
+        threads=1 if by_command else Target.of(target).threads,
         size=size.to_json(),
     )

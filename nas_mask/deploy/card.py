@@ -3,32 +3,37 @@
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
-
-from jinja2 import Template
+from typing import TYPE_CHECKING, Any
 
 from nas_mask.base.files import write_text
 from nas_mask.data.letterbox import GREY, PIXEL_SCALE
-from nas_mask.metrics.cost import count_macs, count_params
 from nas_mask.metrics.scores import Accuracy
-from nas_mask.models.checkpoint import Model
 from nas_mask.models.decoding import HEADS
 from nas_mask.models.detections import NMS_IOU
 from nas_mask.models.signature import Signature
 
+if TYPE_CHECKING:
+    from nas_mask.models.checkpoint import Model
+
+CARD_FILES = ("MODEL_CARD.md", "example.py")
+_IN_EXAMPLE = ("onnx", "ncnn", "openvino", "litert")
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
 def describe(signature: Signature) -> dict[str, Any]:
     head = HEADS[signature.head]
     values = ["tx", "ty", "tw", "th", *["objectness"] * head.objectness, "a logit per class"]
+    provenance = signature.provenance and signature.provenance.thinned().to_json()
     return signature.to_json() | {
+        "provenance": provenance,
         **signature.size._asdict(),
         "mean": GREY,
         "scale": PIXEL_SCALE,
         "nms_iou": NMS_IOU,
         "preprocessing": (
-            "Resize the RGB image, keeping its proportions, to just fit `width` by `height`. "
+            "Find the largest size in the RGB image's proportions that fits `width` by `height`. "
+            "While the image is at least twice that size, halve it; then resize it to that size. "
+            "Each step is bilinear. "
             "Take (pixel - mean) * scale. "
             "Put it in the top left of a zero tensor of 1 x 3 x height x width."
         ),
@@ -38,14 +43,19 @@ def describe(signature: Signature) -> dict[str, Any]:
             f"and per prior the channels {', '.join(values)}. {head.formula} The centre is "
             "(cell + 0.5 + shift) * stride and the size is prior * factor. A score is the sigmoid "
             f"of a class's logit{', times that of objectness' * head.objectness}. "
-            "Keep scores of at least `threshold`, then apply NMS within each class at `nms_iou`."
+            "Keep scores of at least `threshold`, apply NMS within each class at `nms_iou`, and "
+            "keep the best `max_detections`. For one box an object, repeat NMS across the classes."
         ),
     }
 
 
 def write_card(
-    folder: Path, model: Model, exports: Mapping[str, Any], accuracy: Accuracy | None
+    folder: Path, model: "Model", exports: Mapping[str, Any], accuracy: Accuracy | None
 ) -> None:
+    from jinja2 import Template
+
+    from nas_mask.metrics.cost import count_macs, count_params
+
     template = Template(
         (_TEMPLATES / "MODEL_CARD.md.j2").read_text(), trim_blocks=True, keep_trailing_newline=True
     )
@@ -56,6 +66,8 @@ def write_card(
         params=count_params(model.network),
         macs=count_macs(model.network),
         exports={Path(export.path).name: export for export in exports.values()},
+        formats=list(exports),
+        example_formats=[own for own in exports if own.startswith(_IN_EXAMPLE)],
         accuracy=accuracy,
         as_text=_as_text,
     )

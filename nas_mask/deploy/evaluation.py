@@ -1,41 +1,72 @@
 """Scores any detector on a dataset's original image files."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 
 import numpy as np
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.progress import log
+from nas_mask.base.values import plain
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.images import load_image
 from nas_mask.deploy.detector import Detector
+from nas_mask.deploy.pipeline import ordered_map
 from nas_mask.metrics.accuracy import score_images
 from nas_mask.metrics.scores import Accuracy
-from nas_mask.models.detections import SCORING_THRESHOLD, Detections
+from nas_mask.models.detections import SCORING_THRESHOLD, Detections, detection_cap
 
-_READ_AHEAD = 16
+_READERS = 2
+
+
+def class_numbers(names: Sequence[str], dataset: Dataset) -> np.ndarray:
+    """The dataset's number for each of a model's classes, or -1. They are matched by name."""
+    theirs = dataset.classes
+    # `With Mask` is `with_mask`, unless the data tells such spellings apart.
+    loosely = {plain(name): number for number, name in enumerate(theirs)}
+    loosely = loosely if len(loosely) == len(theirs) else {}
+    exactly = {name: number for number, name in enumerate(theirs)}
+    numbers = np.array([exactly.get(name, loosely.get(plain(name), -1)) for name in names], int)
+    if (numbers < 0).all():
+        raise UserError(
+            f"{dataset.root}: its classes ({_some(theirs)}) include none of the model's "
+            f"({_some(names)}); match them with `rename` in an experiment file"
+        )
+    unmatched = {
+        "model": [name for name, number in zip(names, numbers, strict=True) if number < 0],
+        "data": [name for number, name in enumerate(theirs) if number not in numbers],
+    }
+    for side, alone in unmatched.items():
+        if alone:
+            log.warning("Classes that are only in the %s: %s.", side, _some(alone))
+    return numbers
+
+
+def renumbered(found: Detections, numbers: np.ndarray) -> Detections:
+    found = found._replace(labels=numbers[found.labels])
+    return found.select(found.labels >= 0)
+
+
+def detect_images(
+    detector: Detector, dataset: Dataset, images: np.ndarray, threshold: float = SCORING_THRESHOLD
+) -> list[Detections]:
+    """What mAP scores, with the dataset's class numbers."""
+    numbers = class_numbers(detector.signature.classes, dataset)
+    detector = detector.with_cap(detection_cap(dataset))
+    decoded = ordered_map(
+        lambda image: load_image(dataset.path(image), dataset.digests[image]), images, _READERS
+    )
+    return [renumbered(detector.candidates(image, threshold), numbers) for image in decoded]
 
 
 def detect_split(detector: Detector, dataset: Dataset, split: str) -> list[Detections]:
-    """Detections with the dataset's class numbers; classes are matched by name."""
-    own, theirs = detector.signature.classes, dataset.classes
-    numbers = np.array([theirs.index(name) if name in theirs else -1 for name in own])
-    if (numbers < 0).all():
-        raise UserError(f"{dataset.root}: its classes {theirs} include none of the model's {own}")
-    for name in sorted(set(own) ^ set(theirs)):
-        log.warning("Class '%s' is only in the %s.", name, "model" if name in own else "data")
-    images, found = dataset.split(split), []
-    with ThreadPoolExecutor(2) as readers:
-        for start in range(0, len(images), _READ_AHEAD):
-            chosen = images[start : start + _READ_AHEAD]
-            for image in readers.map(
-                load_image, map(dataset.path, chosen), dataset.digests[chosen]
-            ):
-                boxes, scores, labels = detector(image, SCORING_THRESHOLD)
-                known = numbers[labels] >= 0
-                found.append(Detections(boxes[known], scores[known], numbers[labels][known]))
-    return found
+    return detect_images(detector, dataset, dataset.split(split))
 
 
-def score_split(found: list[Detections], dataset: Dataset, split: str) -> Accuracy:
-    return score_images(dataset, dataset.split(split), found)
+def score_split(
+    found: list[Detections], dataset: Dataset, split: str, threshold: float | None = None
+) -> Accuracy:
+    return score_images(dataset, dataset.split(split), found, threshold)
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + f" and {len(names) - 12} more" * (len(names) > 12)

@@ -1,41 +1,33 @@
 """Exports a model, proves each file in its real runtime, and only then puts it in place."""
 
-import shutil
-import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nas_mask.base.errors import DiskError, UserError, import_extra
-from nas_mask.base.files import replacing, write_json
+from nas_mask.base.errors import UserError
+from nas_mask.base.files import write_json
+from nas_mask.base.outputs import Output
 from nas_mask.base.progress import log
 from nas_mask.base.values import Value, choose, listed
 from nas_mask.data.dataset import Dataset
-from nas_mask.data.images import load_image
-from nas_mask.data.letterbox import letterbox
+from nas_mask.deploy.backends import BACKENDS
+from nas_mask.deploy.backends.pytorch import TorchRuntime
 from nas_mask.deploy.benchmark import sample_images, time_detectors
-from nas_mask.deploy.card import describe, write_card
+from nas_mask.deploy.card import CARD_FILES, write_card
 from nas_mask.deploy.detector import Detector
 from nas_mask.deploy.evaluation import detect_split, score_split
-from nas_mask.deploy.ncnn_format import write_ncnn
-from nas_mask.deploy.onnx_format import quantised, shipped_graph, write_onnx
-from nas_mask.deploy.runtimes import TorchRuntime
+from nas_mask.deploy.timing import Target
 from nas_mask.metrics.scores import Accuracy
-from nas_mask.models.checkpoint import Model
+from nas_mask.models.detections import detection_cap
 
-# Format -> its file, and the most mAP50-95 that it may lose.
-FORMATS = {
-    "onnx": ("model.onnx", 0.002),
-    "onnx-int8": ("model.int8.onnx", 0.03),
-    "ncnn": ("model.ncnn.param", 0.002),
-    "ncnn-fp16": ("model.fp16.ncnn.param", 0.01),
-}
+if TYPE_CHECKING:
+    from nas_mask.models.checkpoint import Model
+
 _MOST_RELATIVE_LOSS = 0.2  # so that a weak model cannot collapse within the tolerance
-_RAW_TOLERANCE = {"onnx": 2e-3, "ncnn": 2e-3, "ncnn-fp16": 0.1}
-_CALIBRATION_IMAGES = 128
 _SPLIT = "val"
 
 
@@ -55,43 +47,43 @@ class Exported(Value):
 
 
 def format_names(formats: str | Sequence[str]) -> list[str]:
-    names = list(dict.fromkeys(choose("format", name, FORMATS) for name in listed(formats)))
+    """Refuses a format that is unknown, or that cannot run here."""
+    known = [name for name, backend in BACKENDS.items() if backend.is_format]
+    names = list(dict.fromkeys(choose("format", name, known) for name in listed(formats)))
     if not names:
-        raise UserError(f"name at least one format of {', '.join(FORMATS)}")
-    if any(name.startswith("ncnn") for name in names):
-        import_extra("ncnn", "ncnn")
+        raise UserError(f"name at least one format of {', '.join(known)}")
+    for name in names:
+        BACKENDS[name].require(BACKENDS[name].devices[0])
     return names
 
 
+def export_output(out: Path, names: Sequence[str]) -> Output:
+    files = [file for name in names for file in BACKENDS[name].files()]
+    return Output(out, "export", [*files, *CARD_FILES])
+
+
 class Exporter:
-    def __init__(self, model: Model, dataset: Dataset | None) -> None:
-        self._model, self._dataset = model, dataset
-        self._reference = Detector(TorchRuntime(model.network), model.signature)
+    def __init__(self, model: "Model", dataset: Dataset | None) -> None:
+        from nas_mask.deploy.convert.source import ExportSource
+
+        reference = Detector(TorchRuntime(model.network), model.signature)
+        self._reference = reference.with_cap(detection_cap(dataset)) if dataset else reference
+        self._model = replace(model, signature=self._reference.signature)
+        self._dataset, self._source = dataset, ExportSource(self._model, dataset)
         self._images = sample_images(dataset, _SPLIT)
 
-    def export(self, names: list[str], out: Path) -> dict[str, Exported]:
+    def export(self, names: list[str], output: Output) -> dict[str, Exported]:
         """All of the formats, or none."""
-        if "onnx-int8" in names and self._dataset is None:
-            raise UserError("onnx-int8 is calibrated on training images; name them with --data")
         if self._dataset is None:
+            for name in (own for own in names if BACKENDS[own].calibrated):
+                raise UserError(f"{name} is calibrated on training images; name them with --data")
             log.warning(
                 "Without --data the export is compared with the checkpoint, but not scored."
             )
-        try:
-            out.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory() as scratch:
-                results = {name: self._make(name, Path(scratch), out) for name in names}
-                write_card(Path(scratch), self._model, results, self._accuracy)
-                for made in Path(scratch).iterdir():
-                    with replacing(out / made.name) as target:
-                        shutil.copyfile(made, target)
-        except OSError as error:
-            raise DiskError(f"{out}: cannot be written ({error.strerror})") from error
+        with output.staging() as scratch:
+            results = {name: self._make(name, scratch, output.folder) for name in names}
+            write_card(scratch, self._model, results, self._accuracy)
         return results
-
-    @cached_property
-    def _graph(self) -> Any:
-        return shipped_graph(self._model.network)
 
     @cached_property
     def _accuracy(self) -> Accuracy | None:
@@ -104,13 +96,17 @@ class Exporter:
 
     def _make(self, name: str, scratch: Path, out: Path) -> Exported:
         log.info("Exporting and checking %s.", name)
-        path = scratch / FORMATS[name][0]
-        self._write(name, path)
-        detector = Detector.load(path, threads=1)
+        backend = BACKENDS[name]
+        path, target = scratch / backend.file, Target(name, backend.devices[0])
+        backend.export(self._source, path)
+        if backend.sidecar:
+            write_json(path.with_suffix(".json"), self._source.description)
+        detector = backend.open(path, target.device, target.threads)
         accuracy, expected = self._score(detector), self._accuracy
-        self._verify(name, detector, accuracy)
-        speed = time_detectors(f"{name[:4]}-cpu", [detector], self._images)[0]
-        files = [path, path.with_suffix(".bin")] if name.startswith("ncnn") else [path]
+        if fault := self._fault(name, detector, accuracy):
+            raise UserError(f"the {name} export failed its check, so nothing was written: {fault}")
+        speed = time_detectors(target, [detector], self._images)[0]
+        files = [path, *map(path.with_suffix, backend.companions)]
         return Exported(
             path=str(out / path.name),
             map50=accuracy and accuracy.map50,
@@ -124,32 +120,21 @@ class Exporter:
             bytes=sum(file.stat().st_size for file in files),
         )
 
-    def _write(self, name: str, path: Path) -> None:
-        description = describe(self._model.signature)
-        if name.startswith("ncnn"):
-            write_ncnn(self._model.network, path, half=name == "ncnn-fp16")
-            write_json(path.with_suffix(".json"), description)
-        elif name == "onnx":
-            write_onnx(self._graph, description, path)
-        else:
-            assert self._dataset is not None
-            chosen = np.random.default_rng(0).permutation(self._dataset.split("train"))
-            paths = map(self._dataset.path, chosen[:_CALIBRATION_IMAGES])
-            canvases = (letterbox(load_image(file), self._model.signature.size) for file in paths)
-            write_onnx(quantised(self._graph, canvases), description, path)
-
-    def _verify(self, name: str, detector: Detector, accuracy: Accuracy | None) -> None:
-        failure = f"the {name} export failed its check, so nothing was written"
-        if name in _RAW_TOLERANCE:
-            wanted, got = (own.raw(self._images[0]) for own in (self._reference, detector))
-            tolerance = _RAW_TOLERANCE[name]
+    def _fault(self, name: str, detector: Detector, accuracy: Accuracy | None) -> str | None:
+        backend, both = BACKENDS[name], (self._reference, detector)
+        if tolerance := backend.raw_tolerance:
+            if detector.has_maps:
+                wanted, got = (own.raw(self._images[0]) for own in both)
+            else:  # the best score stands for them
+                wanted, got = (own(self._images[0], 0).scores[:1] for own in both)
             if wanted.shape != got.shape or not np.allclose(got, wanted, tolerance, tolerance):
-                raise UserError(f"{failure}: its outputs differ from the checkpoint's")
+                return "its outputs differ from the checkpoint's"
         if accuracy and self._accuracy:
             before = self._accuracy.map
-            allowed = min(FORMATS[name][1], max(_MOST_RELATIVE_LOSS * before, 0.002))
+            allowed = min(backend.max_loss, max(_MOST_RELATIVE_LOSS * before, 0.002))
             if accuracy.map < before - allowed:
-                raise UserError(
-                    f"{failure}: mAP50-95 fell from {before:.3f} to {accuracy.map:.3f}, "
+                return (
+                    f"mAP50-95 fell from {before:.3f} to {accuracy.map:.3f}, "
                     f"and {allowed:.3f} is allowed"
                 )
+        return None

@@ -1,7 +1,11 @@
-"""Frames from an image, a folder, a video or a camera."""
+"""Frames from images, videos, cameras and streams."""
 
+import math
 import os
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Generator
+from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,93 +16,202 @@ from nas_mask.base.errors import UserError
 from nas_mask.base.progress import log
 from nas_mask.data.images import DamagedImageError, load_image
 from nas_mask.data.readers.tree import Tree, is_image
+from nas_mask.deploy.pipeline import ordered_map, worker_count
 
-DETECTIONS_FILE = "detections.json"
+VIDEO_SUFFIXES = (
+    ".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts",
+    ".webm", ".wmv",
+)  # fmt: skip
+STREAM_NAME = "camera"  # a stream's address may hold a password, so it is never shown
+STALL_SECONDS = 2.0  # without a frame, after which a live signal counts as lost
+_RETRY_SECONDS = 0.5
+_TIMEOUTS = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 10_000, cv2.CAP_PROP_READ_TIMEOUT_MSEC, 5000]
 _USUAL_FPS = 30.0
+
+# FFmpeg would print its own errors, with the address in them.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
 
 
 class Frame(NamedTuple):
     name: str  # a file's path within the source
     number: int
-    image: np.ndarray  # RGB
+    image: np.ndarray | None  # RGB; None stands for a lost signal
+    fps: float | None = None  # None for a still image
+    seconds: float | None = None  # into a video, or since a live source was opened
 
 
-class ImageSource:
-    fps = None
+Frames = Generator[Frame, None, None]
+
+
+class Source:
+    """Something to iterate for frames."""
+
+    live = False
+    folder: Path | None = None
+    length: int | None = None  # in frames, if that is known
+    files: dict[str, Path]  # by the name that their frames get
+
+    def __iter__(self) -> Frames:
+        raise NotImplementedError
+
+
+class Files(Source):
+    """An image, a video, or all of both below a folder."""
 
     def __init__(self, path: Path) -> None:
-        self.root = path.absolute() if path.is_dir() else path.absolute().parent
-        self.files = (
-            [Path(file) for file in Tree(self.root).images()]
-            if path.is_dir()
-            else [path.absolute()]
-        )
-        self.length: int | None = len(self.files)
+        alone = not path.is_dir()
+        self.folder = None if alone else path
+        root = path.absolute().parent if alone else path.absolute()
+        found = [str(path.absolute())] if alone else Tree(root).files
+        self.files = {
+            os.path.relpath(file, root): Path(file)
+            for file in found
+            if alone or is_image(file) or file.lower().endswith(VIDEO_SUFFIXES)
+        }
         if not self.files:
-            raise UserError(f"{path}: holds no images")
+            raise UserError(f"{path}: holds no images or videos")
+        self.length = len(self.files) if all(map(is_image, self.files)) else None
+        if alone and not self.length:
+            self.length = _frame_count(_open(str(path), str(path)))
 
-    def keep_clear_of(self, out: Path) -> None:
-        """Refuses to draw over the originals, and passes over earlier drawings."""
-        if out.resolve() == self.root.resolve():
-            raise UserError(
-                f"{out}: holds the originals, which would be drawn over; choose another --out"
-            )
-        inside = self.root / os.path.relpath(out.resolve(), self.root.resolve())
-        if (inside / DETECTIONS_FILE).exists():
-            self.files = [file for file in self.files if not file.is_relative_to(inside)]
-        if any(file.is_relative_to(inside) for file in self.files):
-            raise UserError(f"{out}: holds some of the originals; choose another --out")
+    def __iter__(self) -> Frames:
+        for still, group in groupby(enumerate(self.files), lambda pair: is_image(pair[1])):
+            if still:
+                yield from filter(None, ordered_map(self._still, group, worker_count()))
+                continue
+            for _, name in group:
+                address = str(self.files[name])
+                try:
+                    yield from _recorded(_open(address, address), name, address)
+                except UserError as error:
+                    self._skip(error)
 
-    def __iter__(self) -> Iterator[Frame]:
-        for number, file in enumerate(self.files):
-            try:
-                yield Frame(str(file.relative_to(self.root)), number, load_image(file))
-            except DamagedImageError as error:
-                if len(self.files) == 1:
-                    raise
-                log.warning("%s; skipped.", error)
-
-
-class VideoSource:
-    def __init__(self, address: str) -> None:
-        is_file = Path(address).is_file()
-        self._capture = cv2.VideoCapture(
-            int(address) if address.isdigit() and not is_file else address
-        )
-        # A stream's address may hold a password.
-        self.name = Path(address).name if is_file else "camera"
-        self._file = Path(address) if is_file else None
-        self._shown = address if is_file or address.isdigit() else "the stream"
-        if not self._capture.isOpened():
-            raise UserError(f"{self._shown}: cannot be opened as a video or a camera")
-        fps = self._capture.get(cv2.CAP_PROP_FPS)
-        self.fps = fps if 0 < fps <= 1000 else _USUAL_FPS
-        self.length = max(0, int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT))) or None
-
-    def keep_clear_of(self, out: Path) -> None:
-        if self._file and self._file.resolve() == (out / f"{self._file.stem}.mp4").resolve():
-            raise UserError(
-                f"{out}: holds the original, which would be drawn over; choose another --out"
-            )
-
-    def __iter__(self) -> Iterator[Frame]:
-        number = 0
+    def _still(self, numbered: tuple[int, str]) -> Frame | None:
+        number, name = numbered
         try:
-            while (read := self._capture.read())[0]:
-                yield Frame(self.name, number, cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB))
-                number += 1
+            return Frame(name, number, load_image(self.files[name]))
+        except DamagedImageError as error:
+            self._skip(error)
+            return None
+
+    def _skip(self, error: UserError) -> None:
+        if len(self.files) == 1:
+            raise error
+        log.warning("%s; skipped.", error)
+
+
+class RemoteVideo(Source):
+    """A URL with an end, of which no frame may be dropped."""
+
+    def __init__(self, capture: cv2.VideoCapture) -> None:
+        self._capture, self.length, self.files = capture, _frame_count(capture), {}
+
+    def __iter__(self) -> Frames:
+        return _recorded(self._capture, STREAM_NAME, "the stream")
+
+
+class Live(Source):
+    """A camera or stream. A thread keeps up with it, and the caller gets the newest frame.
+
+    While the signal is lost it reconnects, and yields a frame without an image now and then.
+    It ends only when the signal has been lost for `patience` seconds.
+    """
+
+    live = True
+
+    def __init__(self, address: str | int, capture: cv2.VideoCapture, patience: float) -> None:
+        self._address, self._capture, self._patience = address, capture, patience
+        self._fps, self.files = _frame_rate(capture), {}
+        self._changed, self._done = threading.Condition(), threading.Event()
+        self._newest: np.ndarray | None = None
+        self._count, self._dropped = 0, False
+
+    def __iter__(self) -> Frames:
+        reader = threading.Thread(target=self._read, daemon=True)
+        reader.start()
+        started = last_seen = time.monotonic()
+        try:
+            while time.monotonic() - last_seen < self._patience:
+                with self._changed:
+                    self._changed.wait_for(
+                        lambda: self._newest is not None or self._dropped, STALL_SECONDS
+                    )
+                    image, count = self._newest, self._count
+                    self._newest, self._dropped = None, self._dropped and image is not None
+                now = time.monotonic()
+                if image is not None:
+                    image, last_seen = cv2.cvtColor(image, cv2.COLOR_BGR2RGB), now
+                number = count - (image is not None)
+                yield Frame(STREAM_NAME, number, image, self._fps, round(now - started, 3))
+            log.warning("No signal for %.0f s; stopped.", self._patience)
         finally:
-            self._capture.release()
-        if not number:
-            raise UserError(f"{self._shown}: has no frame that can be decoded")
-        if self.length and number < 0.95 * self.length:
-            log.warning("%s ended after %d of its %d frames.", self._shown, number, self.length)
+            self._done.set()
+            reader.join(1)
+
+    def _read(self) -> None:
+        capture = self._capture
+        while not self._done.is_set():
+            read, image = capture.read()
+            with self._changed:
+                if read:
+                    self._newest, self._count = image, self._count + 1
+                self._dropped |= not read
+                self._changed.notify()
+            if not read:
+                capture.release()
+                if not self._done.wait(_RETRY_SECONDS):
+                    capture = _capture(self._address)
+        capture.release()
 
 
-def open_source(source: str | Path | int) -> ImageSource | VideoSource:
-    address, path = str(source), Path(str(source))
-    if path.is_dir() or (path.is_file() and is_image(address)):
-        return ImageSource(path)
-    if path.exists() or address.isdigit() or "://" in address:
-        return VideoSource(address)
-    raise UserError(f"{address}: no such file or folder")
+def open_source(source: str | Path | int, patience: float = math.inf) -> Source:
+    """`patience` is how many seconds a live source may be lost before it ends."""
+    text, path = str(source), Path(str(source))
+    if path.is_dir() or path.is_file():
+        return Files(path)
+    if not (path.exists() or text.isdigit() or "://" in text):
+        raise UserError(f"{text}: no such file or folder")
+    address = int(text) if text.isdigit() else text
+    capture = _open(address, "the stream" if "://" in text else text)
+    if "://" in text and _frame_count(capture):
+        return RemoteVideo(capture)
+    return Live(address, capture, patience)
+
+
+def _capture(address: str | int) -> cv2.VideoCapture:
+    if isinstance(address, str) and "://" in address:
+        return cv2.VideoCapture(address, cv2.CAP_FFMPEG, _TIMEOUTS)
+    return cv2.VideoCapture(address)
+
+
+def _open(address: str | int, shown: str) -> cv2.VideoCapture:
+    capture = _capture(address)
+    if not capture.isOpened():
+        raise UserError(f"{shown}: cannot be opened as a video or a camera")
+    return capture
+
+
+def _frame_rate(capture: cv2.VideoCapture) -> float:
+    fps = capture.get(cv2.CAP_PROP_FPS)
+    return fps if 0 < fps <= 1000 else _USUAL_FPS
+
+
+def _frame_count(capture: cv2.VideoCapture) -> int | None:
+    return max(0, int(capture.get(cv2.CAP_PROP_FRAME_COUNT))) or None
+
+
+def _recorded(capture: cv2.VideoCapture, name: str, shown: str) -> Frames:
+    """Every frame of a video. One that is cut short ends with a lost signal."""
+    fps, length, number = _frame_rate(capture), _frame_count(capture), 0
+    try:
+        while (read := capture.read())[0]:
+            image = cv2.cvtColor(read[1], cv2.COLOR_BGR2RGB, read[1])
+            yield Frame(name, number, image, fps, number / fps)
+            number += 1
+    finally:
+        capture.release()
+    if not number:
+        raise UserError(f"{shown}: has no frame that can be decoded")
+    if length and number < 0.95 * length - 1:
+        log.warning("%s ended after %d of its %d frames.", shown, number, length)
+        yield Frame(name, number, None, fps, number / fps)

@@ -36,7 +36,7 @@ def _preload() -> None:
 
     import nas_mask.jobs.trial  # noqa: F401
     from nas_mask.base.plugins import load_plugins
-    from nas_mask.deploy.onnx_format import quick_graph
+    from nas_mask.deploy.convert.onnx_graphs import quick_graph
     from nas_mask.metrics.cost import count_macs
     from nas_mask.models.architecture import Architecture
     from nas_mask.models.network import Network

@@ -72,7 +72,7 @@ def best_candidates(
 
 def survivors(found: Detections, cap: int, iou: float = NMS_IOU) -> Detections:
     """The best `cap` candidates that have an area and pass NMS within their class."""
-    found = found.select((found.boxes[:, 2:] > found.boxes[:, :2]).all(axis=1))
+    found = found.select(np.minimum(*(found.boxes[:, 2:] - found.boxes[:, :2]).T) > 0)
     return found.select(suppress(*found, iou)[:cap])
 
 

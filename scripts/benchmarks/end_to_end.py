@@ -7,7 +7,7 @@ from common import peer
 
 from nas_mask.data.letterbox import letterbox
 from nas_mask.data.shape import InputShape
-from nas_mask.deploy.runtimes import OnnxRuntime
+from nas_mask.deploy.backends.onnx import OnnxRuntime
 from nas_mask.deploy.targets import time_calls
 
 

@@ -9,8 +9,9 @@ from nas_mask.cli.tables.search import front
 def accuracy(result: Any) -> Parts:
     rows = [[name, own.map50, own.map] for name, own in result.per_class.items()]
     yield table(["class", "AP50", "AP50-95"], [*rows, ["mean", result.map50, result.map]])
+    trained = f", after {cell(result.steps)} steps" if result.steps else ""
     yield (
-        f"On {result.images} {result.split} images, after {cell(result.steps)} steps. "
+        f"On {result.images} {result.split} images{trained}. "
         f"At threshold {result.threshold}: "
         f"precision {result.precision:.3f}, recall {result.recall:.3f}, F1 {result.f1:.3f}."
     )
@@ -38,7 +39,8 @@ def exports(results: dict[str, Any]) -> Parts:
         if first.split
         else ""
     )
-    yield f"{scored}One thread of {first.device}."
+    devices = " or ".join(dict.fromkeys(own.device for own in results.values()))
+    yield f"{scored}One thread of {devices}."
 
 
 def speed(result: Any) -> Parts:
@@ -47,4 +49,5 @@ def speed(result: Any) -> Parts:
         return
     whole = f"; end to end {result.end_to_end_ms:.2f} ms" if result.end_to_end_ms else ""
     yield f"Network {result.latency_ms:.2f} ms ({result.fps:.0f} FPS){whole}."
-    yield f"{result.target} on {result.device}: one thread, batch 1, input {result.size}."
+    threads = "one thread" if result.threads == 1 else f"{result.threads} threads"
+    yield f"{result.target} on {result.device}: {threads}, batch 1, input {result.size}."

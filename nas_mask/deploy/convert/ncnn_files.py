@@ -10,15 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from nas_mask.base.errors import UserError, import_extra
-from nas_mask.deploy.onnx_format import hushed
-from nas_mask.models.folding import folded
+from nas_mask.deploy.convert.onnx_graphs import exportable, hushed
 from nas_mask.models.network import Network
 
 
 class _AsTuple(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self.network = folded(network).cpu().to(memory_format=torch.contiguous_format)
+        self.network = exportable(network)
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         return tuple(self.network(image))

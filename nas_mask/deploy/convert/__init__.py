@@ -1,0 +1,1 @@
+"""Converters from a torch network to the runtimes' files. Only exporting imports them."""

@@ -1,0 +1,152 @@
+"""One ONNX graph from an image of any size to its detections."""
+
+from string import Template
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from nas_mask.data.letterbox import GREY, PIXEL_SCALE
+from nas_mask.deploy.convert.onnx_graphs import OPSET, exportable, exported
+from nas_mask.models.decoding import HEADS, decode_boxes, flatten
+from nas_mask.models.detections import NMS_IOU
+from nas_mask.models.network import Network
+from nas_mask.models.signature import Signature
+
+# data/letterbox.py and models/detections.py, as ONNX. The network goes in after `net_image`.
+# An input with a default may be left out.
+_AROUND = Template("""
+detector (
+    uint8[height, width, 3] image,
+    float[1] threshold = {$threshold},
+    float[1] object_iou = {$iou},
+    int64[1] max_detections = {$cap}
+) => (float[n, 4] boxes, float[n] scores, int64[n] labels)
+<
+    int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[2] lead = {1, 3},
+    int64 class_column = {1}, int64 box_column = {2}, int64 most_halvings = {32}, int64 none = {0},
+    int64[2] size = {$height, $width}, int64[2] crossed = {$width, $height},
+    int64[1] area = {$area}, int64[6] no_padding = {0, 0, 0, 0, 0, 0},
+    int64[4] as_corners = {1, 0, 1, 0}, int64[2] halves = {2, 2}, int64[2] two_axes = {0, 1},
+    float grey = {$grey}, float scale = {$scale}, float origin = {0}, float[1] class_iou = {$iou}
+>
+{
+    # The fitted size, in whole numbers, with a half rounded to even.
+    extent = Shape <end = 2> (image)
+    spans = Mul (extent, crossed)
+    longest = ReduceMax (spans)
+    scaled = Mul (extent, area)
+    whole = Div (scaled, longest)
+    rest = Mod (scaled, longest)
+    odd = Mod (whole, two)
+    doubled = Add (rest, rest)
+    nudged = Add (doubled, odd)
+    is_up = Greater (nudged, longest)
+    up = Cast <to = 7> (is_up)
+    rounded = Add (whole, up)
+    fitted = Max (rounded, one)
+
+    # Exact halvings, then one bilinear step.
+    twice = Mul (fitted, two)
+    slack = Sub (extent, twice)
+    least = ReduceMin <keepdims = 0> (slack)
+    is_large = GreaterOrEqual (least, none)
+    stacked = Unsqueeze (image, zero)
+    planes = Transpose <perm = [0, 3, 1, 2]> (stacked)
+    floats = Cast <to = 1> (planes)
+    halved = Loop (most_halvings, is_large, floats) <
+        body = halve (int64 turn, bool going, float[1, 3, ?, ?] large)
+            => (bool again, float[1, 3, ?, ?] small) {
+            before = Shape <start = 2> (large)
+            after = Div (before, two)
+            after_shape = Concat <axis = 0> (lead, after)
+            averaged = Resize <mode = "linear"> (large, , , after_shape)
+            small = Round (averaged)
+            left = Sub (after, twice)
+            least_left = ReduceMin <keepdims = 0> (left)
+            again = GreaterOrEqual (least_left, none)
+        }
+    >
+    fitted_shape = Concat <axis = 0> (lead, fitted)
+    resized = Resize <mode = "linear"> (halved, , , fitted_shape)
+    pixels = Round (resized)
+    centred = Sub (pixels, grey)
+    normalised = Mul (centred, scale)
+    margins = Sub (size, fitted)
+    pads = Concat <axis = 0> (no_padding, margins)
+    net_image = Pad (normalised, pads)
+
+    # Boxes in the image's pixels. Those with no area inside it get no score.
+    extent_floats = Cast <to = 1> (extent)
+    fitted_floats = Cast <to = 1> (fitted)
+    zooms = Div (extent_floats, fitted_floats)
+    zoom = Gather (zooms, as_corners)
+    limit = Gather (extent_floats, as_corners)
+    zoomed = Mul (net_boxes, zoom)
+    raised = Max (zoomed, origin)
+    clipped = Min (raised, limit)
+    starts, ends = Split <axis = 2> (clipped, halves)
+    sides = Sub (ends, starts)
+    shorter = ReduceMin <keepdims = 0> (sides, two)
+    visible = Sign (shorter)
+    chances = Mul (net_scores, visible)
+
+    # NMS within each class, the best first, then one box for each object.
+    picks = NonMaxSuppression (clipped, chances, max_detections, class_iou, threshold)
+    pick_scores = GatherND (chances, picks)
+    count = Shape (pick_scores)
+    capped = Min (count, max_detections)
+    best_scores, order = TopK (pick_scores, capped)
+    best = Gather (picks, order)
+    best_labels = Gather <axis = 1> (best, class_column)
+    best_priors = Gather <axis = 1> (best, box_column)
+    best_boxes = Gather <axis = 1> (clipped, best_priors)
+    as_one_class = Unsqueeze (best_scores, two_axes)
+    objects = NonMaxSuppression (best_boxes, as_one_class, max_detections, object_iou)
+    kept = Gather <axis = 1> (objects, box_column)
+    box_rows = Squeeze (best_boxes, zero)
+    boxes = Gather (box_rows, kept)
+    scores = Gather (best_scores, kept)
+    labels = Gather (best_labels, kept)
+}
+""")
+
+
+class _Decoded(nn.Module):
+    """Gives corners of [1, priors, 4] and scores of [1, classes, priors]."""
+
+    def __init__(self, network: Network, signature: Signature) -> None:
+        super().__init__()
+        self.network, self.head = exportable(network), HEADS[signature.head]
+        self.priors = nn.Buffer(torch.from_numpy(signature.prior_table))
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        raw = flatten(torch, self.network(image), self.head)
+        scores = raw[..., 4:].mT.sigmoid()
+        if self.head.objectness:
+            scores = scores[:, 1:] * scores[:, :1]
+        return decode_boxes(torch, raw, self.priors, self.head), scores
+
+
+def end_to_end_graph(network: Network, signature: Signature) -> onnx.ModelProto:
+    size = signature.size
+    model = exported(
+        _Decoded(network, signature).eval(),
+        args=(torch.zeros(1, *size.chw),),
+        input_names=["image"],
+        output_names=["boxes", "scores"],
+        opset_version=OPSET,
+    )
+    inner = onnx.compose.add_prefix_graph(model.graph, "net_")
+    text = _AROUND.substitute(
+        threshold=signature.threshold, iou=NMS_IOU, cap=signature.max_detections, area=size.area,
+        grey=GREY, scale=PIXEL_SCALE, **size._asdict(),
+    )  # fmt: skip
+    outer = onnx.parser.parse_graph(text)
+    cut = 1 + [node.output[0] for node in outer.node].index("net_image")
+    nodes = [*outer.node[:cut], *inner.node, *outer.node[cut:]]
+    constants = [*outer.initializer, *inner.initializer]
+    model.graph.CopyFrom(
+        onnx.helper.make_graph(nodes, outer.name, outer.input, outer.output, constants)
+    )
+    return model
