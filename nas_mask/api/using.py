@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nas_mask.api.arguments import Options, PathLike
 from nas_mask.base.progress import Watcher, unwatched
+from nas_mask.deploy.backends import backend_of
 from nas_mask.deploy.monitor import Event, Monitored, Policy, watch_source
 from nas_mask.deploy.prediction import Predicted, Predictor
 from nas_mask.deploy.sources import open_source
@@ -38,6 +39,7 @@ def predict(
         >>> api.predict("shipped/model.onnx", "photos", "seen").detections
     """
     Options.of(threshold=threshold, max_frames=max_frames)
+    backend_of(Path(model))  # before a camera is opened
     frames = open_source(source, _PATIENCE)
     return Predictor(Path(model), frames, Path(out), threshold, heatmap).run(max_frames, watch)
 
@@ -74,5 +76,6 @@ def monitor(
     policy = Policy.parse(
         {"compliant": compliant, "ignore": ignore, "min_share": min_share, "window": window}
     )
+    backend_of(Path(model))  # before a camera is opened
     frames = open_source(source, _PATIENCE if max_frames else math.inf)
     return watch_source(Path(model), frames, policy, threshold, max_frames, on_event)

@@ -235,11 +235,13 @@ class _Translator:
         return self._builder.apply("SOFTMAX", [x], self._shape, None, "Softmax", beta=1.0)
 
     def reduction(self, operator: str) -> Tensor:
-        x, keeps = self._floats(), bool(self._settings.get("keepdims", 1))
-        given = self._given(1, range(2 if self._node.op_type.startswith("Global") else 0, 4))
-        self._refuse_unless(keeps)
-        axes = self._builder.constant(sorted(_held_axis(own, len(x.shape)) for own in given))
-        return self._builder.apply(operator, [x, axes], self._shape, None, "Reducer", keepDims=True)
+        x, is_global = self._floats(), self._node.op_type.startswith("Global")
+        given = self._given(1, range(2 if is_global else 0, len(x.shape)))
+        axes = sorted(_held_axis(own, len(x.shape)) for own in given)
+        shape = [1 if axis in axes else side for axis, side in enumerate(x.shape)]
+        inputs = [x, self._builder.constant(axes)]
+        x = self._builder.apply(operator, inputs, shape, None, "Reducer", keepDims=True)
+        return x if self._settings.get("keepdims", 1) else self._as_output(x)
 
     def concatenation(self) -> Tensor:
         inputs = [self._input(place) for place in range(len(self._node.input))]
@@ -264,7 +266,10 @@ class _Translator:
         )  # fmt: skip
 
     def reshape(self) -> Tensor:
-        x = self._input()
+        return self._as_output(self._input())
+
+    def _as_output(self, x: Tensor) -> Tensor:
+        """Reshaped in ONNX's order of axes."""
         x = self._transposed(x, _TO_FIRST) if len(x.shape) == 4 else x
         x = self._reshaped(x, self._shapes[self._node.output[0]])
         return self._transposed(x, _TO_LAST) if len(x.shape) == 4 else x
