@@ -152,6 +152,18 @@ def random_designs(space_name, count, seed):
     return designs
 
 
+def stored_study(run):
+    import optuna
+    from optuna.storages.journal import JournalFileBackend
+
+    storage = optuna.storages.JournalStorage(
+        JournalFileBackend(str(run.absolute() / "journal.log"))
+    )
+    return optuna.load_study(
+        study_name=json.loads((run / "run.json").read_text())["study"], storage=storage
+    )
+
+
 def how_many(quick, full):
     """scripts/soak sets NAS_MASK_SOAK, for the full counts."""
     return full if os.environ.get("NAS_MASK_SOAK") else quick

@@ -34,7 +34,7 @@ def fill_run(folder, count, class_name=None, failure="diverged"):
     space, records = Space.parse(run.experiment.space), run.records()
     job, result = records[0].job, records[0].result
     timings = run.timings(run.experiment.target)
-    for number in range(first := max(run.histories()) + 1, first + count):
+    for number in range(first := run.trials()[-1].number + 1, first + count):
         choices = space.draw(generator)
         width = int(choices["neck_widths"].split(",")[0])
         latency = width / 10 * generator.uniform(0.9, 1.1)
@@ -55,7 +55,7 @@ def fill_run(folder, count, class_name=None, failure="diverged"):
             finished=result.finished + 30 * number,
         )
         if number % 50 == 0:
-            made = made.replace(state="failed", cause=failure, accuracy=None)
+            made = made.replace(state="failed", failure="diverged", cause=failure, accuracy=None)
         trial = folder / f"trials/{number:04}"
         job.replace(choices=choices, continues=None).save(trial)
         made.save(trial)

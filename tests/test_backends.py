@@ -51,7 +51,7 @@ def design_case(design):
     """The model to export, an image that fills its input, and torch's maps for it."""
     space, _, seed = design.partition(":")
     if seed:
-        architecture = random_designs(space, 1, int(seed))[0].architecture
+        architecture = random_designs(space, 1, int(seed))[0][0]
     else:
         architecture = Architecture.parse(TINY | RARER[design]) if design in RARER else design
     torch.manual_seed(0)

@@ -63,7 +63,7 @@ def test_workers_share_a_postgres_study_and_the_password_stays_out(
     study = optuna.load_study(
         study_name=run.settings.study, storage=url.replace(":", "+psycopg:", 1)
     )
-    told = sorted(t.user_attrs["trial"] for t in study.trials if t.values)
+    told = sorted(t.number for t in study.trials if t.values)
     assert told == [record.number for record in run.records()] and len(told) == 8
     assert api.front(tmp_path) and (tmp_path / "report.html").exists()
     assert not (tmp_path / "journal.log").exists()
@@ -99,7 +99,7 @@ def test_a_slurm_array_runs_ddp_trials(url, faces, tiny_space, tmp_path):
         log.read_text() for log in out.glob("slurm/*.err")
     ]
     for record in Run(out).records():
-        assert (record.job.ranks, record.result.accuracy.images) == (2, 21)
+        assert (record.job.spec.ranks, record.result.accuracy.images) == (2, 21)
         alone = api.evaluate(out / record.checkpoint, faces)
         assert record.result.accuracy.map == pytest.approx(alone.map, abs=1e-4)
     assert not leaks(out)

@@ -12,9 +12,9 @@ from nas_mask.analysis.results import load_comparison
 from nas_mask.analysis.verdicts import judge
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
-from nas_mask.jobs.records import Job, Result
-from nas_mask.search.agenda import SearchAgenda
+from nas_mask.jobs.job import Job, Result
 from nas_mask.search.run import EVERY_JOB, SEARCH_JOBS, Run
+from nas_mask.search.scheduler import SearchScheduler
 from nas_mask.search.space import Space
 
 
@@ -79,14 +79,14 @@ def test_compare_trains_on_equal_terms_resumes_and_sets_the_exit_status(run):
     assert [own.name for own in result.published] == ["db-yolo"]
     jobs = {folder: Job.load(folder) for folder in run.glob("trainings/*")}
     probes = {
-        job.recipe["lr"]: Result.load(f).accuracy.map
+        job.spec.recipe["lr"]: Result.load(f).accuracy.map
         for f, job in jobs.items()
         if job.score_on == "selection"
     }
     assert len(probes) == 2 and probes[reference.lr] == max(probes.values())
     finals = [job for job in jobs.values() if job.score_on == "test"]
-    assert sorted((job.seed, job.steps) for job in finals) == [(0, 6), (0, 6), (1, 6), (1, 6)]
-    assert all(job.recipe | {"lr": 0} == finals[0].recipe | {"lr": 0} for job in finals)
+    assert sorted((job.spec.seed, job.steps) for job in finals) == [(0, 6), (0, 6), (1, 6), (1, 6)]
+    assert all(job.spec.recipe | {"lr": 0} == finals[0].spec.recipe | {"lr": 0} for job in finals)
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
 
     def plant(model, count):
@@ -107,7 +107,7 @@ def test_a_worker_waits_for_the_trainings_that_follow_the_probes(run, monkeypatc
     opened = Run(run)
     space, timings = Space.parse(opened.experiment.space), opened.timings("onnx-cpu")
     joined, searching = (
-        SearchAgenda(opened, space, None, timings, jobs) for jobs in (EVERY_JOB, SEARCH_JOBS)
+        SearchScheduler(opened, space, None, timings, jobs) for jobs in (EVERY_JOB, SEARCH_JOBS)
     )
     answers = []
 
@@ -128,7 +128,11 @@ def test_a_worker_waits_for_the_trainings_that_follow_the_probes(run, monkeypatc
 
 def test_compare_can_use_the_papers_own_size_and_recipe():
     contender = paper_terms("smd-yolo", Length(images=64))
-    assert (contender.architecture.size, contender.recipe.optimizer, contender.steps) == (
+    assert (
+        contender.spec.architecture["size"],
+        contender.spec.recipe["optimizer"],
+        contender.spec.steps,
+    ) == (
         416,
         "adam",
         1000,

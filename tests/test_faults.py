@@ -18,15 +18,19 @@ from helpers import (
     how_many,
     put,
     start,
+    stored_study,
     trial_processes,
     wait_for,
     write_yaml,
 )
+from lightning.pytorch import Callback
 
 from nas_mask import api
+from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
+from nas_mask.data.demo import draw_dataset
 from nas_mask.jobs.board import Board
-from nas_mask.jobs.records import Job
+from nas_mask.jobs.job import Job
 from nas_mask.jobs.resources import plan_slots
 from nas_mask.search.run import Run
 
@@ -48,7 +52,12 @@ def states(tmp_path):
 
 
 def results(tmp_path):
-    return {path: path.read_bytes() for path in tmp_path.glob("run/*/*/result.json")}
+    found = {}
+    for path in tmp_path.glob("run/*/*/result.json"):
+        with suppress(FileNotFoundError):  # one that was killed too often is tried again
+            if b'"killed"' not in (content := path.read_bytes()):
+                found[path] = content
+    return found
 
 
 @pytest.mark.parametrize(
@@ -119,8 +128,64 @@ ACTIVATIONS["greedy"] = Greedy
     space = write_yaml(tmp_path / "space.yaml", fields)
     cli(*search(1, 70, "--plugin", put(tmp_path / "plugin.py", plugin), space=space))
     assert states(tmp_path) == ["failed", "failed", "complete"]
-    causes = [failure.cause.split(":")[0] for failure in api.status(tmp_path / "run").failures]
-    assert causes == ["diverged", "out of memory"]
+    failures = api.status(tmp_path / "run").failures
+    assert [failure.kind for failure in failures] == ["diverged", "out_of_memory"]
+    assert [failure.cause.split(":")[0] for failure in failures] == ["diverged", "out of memory"]
+
+
+def test_a_neighbours_hunger_for_memory_costs_no_candidate_its_work(search, tmp_path):
+    """While the file `hungry` exists, any step after a state is saved runs out of memory."""
+    plugin = f"""
+import pathlib, torch
+from nas_mask.models.layers import ACTIVATIONS
+
+class Crowded(torch.nn.ReLU):
+    def forward(self, x):
+        here = pathlib.Path({str(tmp_path)!r})
+        saved = (here / "run/trials/0000/state.ckpt").exists()
+        if self.training and saved and (here / "hungry").exists():
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return super().forward(x)
+
+ACTIVATIONS["crowded"] = Crowded
+"""
+    space = write_yaml(tmp_path / "space.yaml", TINY_SPACE | {"axes": {"activation": "crowded"}})
+    arguments = search(1, 30, "--plugin", put(tmp_path / "plugin.py", plugin), space=space)
+    hungry = put(tmp_path / "hungry", "")
+    assert cli(*arguments, NAS_MASK_SAVE_SECONDS=0)[1].count("goes on from its checkpoint") == 2
+    log = (tmp_path / "run/trials/0000/metrics.csv").read_text()
+    hungry.unlink()
+    cli(*arguments)
+    assert states(tmp_path) == ["complete"] and not api.status(tmp_path / "run").failures
+    assert (tmp_path / "run/trials/0000/metrics.csv").read_text().startswith(log)
+    assert stored_study(tmp_path / "run").trials[0].state.name == "COMPLETE"
+
+
+def test_a_dataset_renamed_mid_search_fails_no_candidate(tmp_path):
+    draw_dataset(data := tmp_path / "data", {"train": 12, "val": 4, "test": 2}, seed=77)
+    fields = TINY_SPACE | {"axes": {"size": [256, 288]}}  # not decoded until they are needed
+    space, run = write_yaml(tmp_path / "space.yaml", fields), tmp_path / "run"
+    options = {"space": space, "trials": 2, "trial_steps": 3, "strategy": "tpe", "workers": 1}
+
+    class Renaming(Callback):
+        def teardown(self, trainer, module, stage):
+            data.rename(tmp_path / "moved")
+
+    with pytest.raises(UserError, match="Put the dataset back or name its new place"):
+        api.search(data, run, callbacks=Renaming(), **options)
+    assert "failed" not in states(tmp_path)
+    api.search(tmp_path / "moved", run, **options)
+    assert states(tmp_path) == ["complete"] * 2
+
+
+def test_a_timing_command_that_stops_working_fails_no_candidate(faces, tiny_space, tmp_path):
+    phone = put(tmp_path / "phone.sh", f"#!/bin/sh\nrm {tmp_path}/plugged && echo 1")
+    phone.chmod(0o755)
+    put(tmp_path / "plugged", "")
+    options = {"space": tiny_space, "trials": 1, "trial_steps": 1, "target": f"command:{phone}"}
+    with pytest.raises(UserError, match="must print milliseconds"):
+        api.search(faces, tmp_path / "run", **options)
+    assert not api.status(tmp_path / "run").failures and api.status(tmp_path / "run").trials.paused
 
 
 @pytest.mark.parametrize("strategy", ["halving", "tpe"])
@@ -149,7 +214,7 @@ def test_a_disk_that_takes_no_checkpoint_stops_the_search_and_blames_no_trial(se
 
 def test_a_lease_from_another_node_is_taken_over_once_it_is_stale(tmp_path, monkeypatch):
     first, second = Board(tmp_path), Board(tmp_path)
-    first.post("trials/0000", Job(architecture={}, recipe={}, seed=0))
+    first.post("trials/0000", Job(spec={"architecture": {}, "recipe": {}}))
     lease = first.claim(("",), ranks=1)
     (path,) = tmp_path.glob("open/trials*")
     write_json(path, read_json(path) | {"space": "another node", "pid": 2**22 + 1})
@@ -192,9 +257,9 @@ def test_random_kills_lose_and_repeat_no_finished_trial(search, tmp_path):
     cli(*search(wanted, 250, strategy="halving"))
     for worker in workers:
         finish(worker)
-    records = [history[-1] for history in Run(tmp_path / "run").histories().values()]
+    records = [trial.latest for trial in Run(tmp_path / "run").trials()]
     assert finished.items() <= results(tmp_path).items()
-    assert len({record.job.key for record in records}) == len(records)
+    assert len({record.job.spec.key for record in records}) == len(records)
     assert states(tmp_path).count("complete") >= wanted and "open" not in states(tmp_path)
     assert all("was killed" in r.result.cause for r in records if r.state == "failed")
     print(f"{kills} kills: {api.status(tmp_path / 'run').trials}")

@@ -69,7 +69,7 @@ def losses_of(model, recipe, dataset, graphed, steps):
     )
     step, losses = GraphedStep(learner.step) if graphed else learner.step, []
     for number in range(steps):
-        learner.optimizers.set_progress(number / steps)
+        learner.set_progress(number / steps)
         losses.append(step(source.at(number, 0)).sum().item())
     return np.array(losses)
 

@@ -6,14 +6,14 @@ import statistics
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_SPACE, write_yaml
+from helpers import TINY_SPACE, stored_study, write_yaml
 from test_report import rendered
 from torchmetrics.functional import kendall_rank_corrcoef
 
 from nas_mask import api
 from nas_mask.analysis.reliability import agreement
 from nas_mask.models.checkpoint import Model
-from nas_mask.search import halving
+from nas_mask.search import retention
 from nas_mask.search.front import entries
 from nas_mask.search.run import REPEATS, RUNGS, Run
 
@@ -48,12 +48,22 @@ def test_most_candidates_stop_early_and_only_full_ones_stand(halved):
     assert counts.screened > counts.stopped > 0 and counts.complete == TRIALS
     assert [record.number for record in run.records()][:4] == [0, 1, 2, 3]
     assert len(entries(run)) == TRIALS and {entry.steps for entry in api.front(halved)} == {STEPS}
-    latest = [history[-1] for history in run.histories().values()]
-    assert len({record.job.key for record in latest}) == len(latest)
+    latest = [trial.latest for trial in run.trials()]
+    assert len({record.job.spec.key for record in latest}) == len(latest)
     assert {path.parent for path in halved.glob("*/*/state.ckpt")} == {
-        halved / record.name for record in latest if record.job.stop_at
+        halved / record.name for record in latest if record.job.kind == "rung"
     }
     assert not list(halved.glob(f"{RUNGS}/*/model.ckpt"))
+
+
+def test_a_trial_has_one_number_here_and_in_optuna(halved):
+    trials, entered = Run(halved).trials(), stored_study(halved).trials
+    assert len(trials) == len(entered) > TRIALS
+    for ours, theirs in zip(trials, entered, strict=True):
+        assert ours.number == theirs.number
+        assert ours.choices == {axis: str(value) for axis, value in theirs.params.items()}
+        assert theirs.state.name == ("COMPLETE" if STEPS in ours.scores else "WAITING")
+        assert (theirs.values or [None])[0] == ours.scores.get(STEPS)
 
 
 def test_a_promoted_trial_goes_on_from_its_rung_to_the_weights_of_an_unbroken_one(
@@ -61,7 +71,7 @@ def test_a_promoted_trial_goes_on_from_its_rung_to_the_weights_of_an_unbroken_on
 ):
     options = {"trials": 1, "trial_steps": STEPS, "strategy": "tpe", "workers": 2}
     (unbroken,) = api.search(faces, tmp_path, space=space, **options)
-    _, rung, full = Run(halved).histories()[0]
+    _, rung, full = Run(halved).trials()[0].records
     assert (rung.result.steps, full.job.continues) == (64, rung.name)
     log = (halved / rung.name / "metrics.csv").read_text()
     assert (halved / full.name / "metrics.csv").read_text().startswith(log)
@@ -72,7 +82,7 @@ def test_a_promoted_trial_goes_on_from_its_rung_to_the_weights_of_an_unbroken_on
 def test_a_small_space_is_trained_to_the_end_even_without_saved_states(
     faces, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(halving, "KEPT_STATES", 1)
+    monkeypatch.setattr(retention, "KEPT_STATES", 1)
     space = write_yaml(tmp_path / "s.yaml", TINY_SPACE | {"axes": {"neck_widths": [8, 16, 400]}})
     options = {"trials": 9, "trial_steps": STEPS, "max_params": "50k"}
     api.search(faces, tmp_path / "run", space=space, **options)
@@ -93,7 +103,7 @@ def test_a_larger_total_goes_on_and_touches_no_old_result(halved, faces, space, 
 def test_the_report_shows_the_seed_noise_and_the_first_rungs_worth(halved, tmp_path):
     run, page = Run(halved), rendered(api.report(halved), tmp_path)
     first, (again,) = run.records()[0], run.records(REPEATS)
-    assert (again.job.seed, again.job.architecture) == (1, first.job.architecture)
+    assert (again.job.spec.seed, again.job.spec.architecture) == (1, first.job.spec.architecture)
     deviation = statistics.stdev(own.result.accuracy.map for own in (first, again))
     assert f"2 seeds of trial 0, mAP50-95 has a standard deviation of {deviation:.3f}" in page
     assert f"of the {TRIALS} fully trained models, the scores after 64 steps" in page

@@ -7,7 +7,6 @@ from torchvision import ops
 
 from nas_mask.data.demo import draw_dataset
 from nas_mask.data.index import read_dataset
-from nas_mask.metrics.accuracy import score_images
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.decoding import HEADS
@@ -15,11 +14,13 @@ from nas_mask.models.presets import load_architecture
 from nas_mask.training.assigners import ASSIGNERS, Targets
 from nas_mask.training.fitting import fit
 from nas_mask.training.loss import DetectionLoss
+from nas_mask.training.module import DetectorModule
 from nas_mask.training.optimizers import orthogonalise, rate_factor
 from nas_mask.training.overlap import box_loss
 from nas_mask.training.paper_recipes import paper_recipe
+from nas_mask.training.placement import Placement
 from nas_mask.training.recipe import Recipe
-from nas_mask.training.task import Task
+from nas_mask.training.spec import TrainSpec
 
 STILL = {
     "batch": 4,
@@ -41,12 +42,10 @@ def few(tmp_path_factory):
     return read_dataset(folder)
 
 
-def overfit(architecture, recipe, dataset, folder, steps, may_freeze=False):
-    torch.manual_seed(0)
-    images = dataset.splits["train"]
-    model = Model.for_data(architecture, dataset, images)
-    fitted = fit(Task(model, recipe, dataset, images, images, 0, steps, None, folder, may_freeze))
-    return score_images(dataset, images, fitted.found).map50, fitted.model
+def overfit(architecture, recipe, dataset, folder, steps, init=None):
+    spec = TrainSpec.of(architecture, recipe, steps=steps)
+    module = DetectorModule(spec, dataset, "train", "train", init)
+    return fit(module, Placement(), folder).accuracy.map50, module.learner.averaged
 
 
 @pytest.mark.parametrize(
@@ -81,16 +80,34 @@ def test_every_head_loss_and_optimiser_learns(head, settings, few, tmp_path):
     assert overfit(architecture, Recipe(**STILL, **settings), few, tmp_path, steps=250)[0] > 0.8
 
 
-def test_a_frozen_backbone_keeps_its_weights(few, tmp_path):
-    architecture = Architecture.parse(TINY)
-    torch.manual_seed(0)
-    before = dict(Model.untrained(architecture, few.classes).network.named_parameters())
+@pytest.mark.quick
+def test_a_frozen_backbone_keeps_its_weights_and_statistics(few, tmp_path):
+    init = Model.untrained(Architecture.parse(TINY), few.classes)
+    before = dict(init.network.state_dict())
     for share in (1, 0.5):
-        _, model = overfit(
-            architecture, Recipe(freeze_until=share), few, tmp_path, 8, may_freeze=True
-        )
-        same = {n for n, p in model.network.named_parameters() if torch.allclose(p, before[n])}
-        assert same == {name for name in before if name.startswith("backbone.") and share == 1}
+        recipe = Recipe(freeze_until=share)
+        after = overfit(init.network.architecture, recipe, few, tmp_path, 8, init)[1].state_dict()
+        same = {n for n, own in after.items() if own.ndim and torch.equal(own, before[n])}
+        frozen = {n for n, own in before.items() if own.ndim and n.startswith("backbone.")}
+        assert same == (frozen if share == 1 else set())
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("head", HEADS)
+def test_a_class_that_a_source_does_not_label_is_no_background_there(head):
+    """Every prior is sure of an object of class b, and only the top left cell lacks b's labels."""
+    signature = Model.untrained(Architecture.parse(TINY | {"head": head}), ("a", "b")).signature
+    values = torch.tensor([0, 0, 0, 0, *[6.0] * HEADS[head].objectness, -6.0, 6])
+    values = values.repeat(HEADS[head].priors_per_cell).view(1, -1, 1, 1)
+    maps = [values.repeat(1, 1, 64 // s, 96 // s).requires_grad_() for s in signature.strides]
+    labelled = torch.ones(1, 2, 3, 2, dtype=torch.bool)
+    labelled[0, 0, 0, 1] = False
+    loss = DetectionLoss(signature, Recipe(), shape("96x64"))
+    loss(maps, torch.tensor([PADDING]).float(), labelled).sum().backward()
+    for level, stride in zip(maps, signature.strides, strict=True):
+        pushed_down = level.grad[0].amax(0) > 0.1
+        assert not pushed_down[: 32 // stride, : 32 // stride].any()
+        assert pushed_down.sum() == 5 * (32 // stride) ** 2
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from helpers import TINY, enliven, how_many, random_designs, write_yaml
@@ -45,13 +47,16 @@ def test_presets_have_the_papers_counts(preset, classes, params, gmacs):
     [("db-yolo", 0, 20, 734_705), ("db-yolo", 2, 20, 780_082), ("cbam-yolo", 1, 3, 6_127_976)],
 )
 def test_ablation_rows_have_the_papers_counts(paper, row, classes, params):
-    architecture = ABLATIONS[paper].contenders(None, 1)[row].architecture
-    assert count_params(Network(architecture, classes)) == params
+    architecture = ABLATIONS[paper].contenders(None, 1)[row].spec.architecture
+    assert count_params(Network(Architecture.parse(architecture), classes)) == params
 
 
 @pytest.mark.parametrize("paper", ABLATIONS)
 def test_an_ablation_ends_at_its_preset(paper):
-    assert ABLATIONS[paper].contenders(None, 1)[-1].architecture == load_architecture(paper)
+    assert (
+        ABLATIONS[paper].contenders(None, 1)[-1].spec.architecture
+        == load_architecture(paper).to_json()
+    )
 
 
 @pytest.mark.parametrize("preset", ["nano", "smd-yolo", "cbam-yolo", "db-yolo"])
@@ -78,8 +83,8 @@ def check_gradients(architecture):
 
 @pytest.mark.parametrize("space", ["default", "papers"])
 def test_random_points_build_and_give_every_parameter_a_gradient(space):
-    for design in random_designs(space, 100, seed=1):
-        check_gradients(design.architecture)
+    for architecture, _ in random_designs(space, 100, seed=1):
+        check_gradients(architecture)
 
 
 @pytest.mark.parametrize(
@@ -97,8 +102,8 @@ def test_every_registered_part_trains(fields):
 
 
 def test_folding_and_eval_mode_keep_the_function():
-    for design in random_designs("default", how_many(6, 30), seed=2):
-        network, image = enliven(Network(design.architecture, 2), 64), torch.randn(1, 3, 64, 96)
+    for architecture, _ in random_designs("default", how_many(6, 30), seed=2):
+        network, image = enliven(Network(architecture, 2), 64), torch.randn(1, 3, 64, 96)
         expected = folded(network)(image)
         for module in network.modules():  # the training forms, with the same statistics
             module.training = not isinstance(module, torch.nn.BatchNorm2d)
@@ -112,6 +117,22 @@ def test_carafe_is_the_textbook_operator(form):
     windows = functional.interpolate(windows, scale_factor=2).view(2, 6, 25, 8, 10)
     expected = (windows * functional.pixel_shuffle(logits, 2).softmax(1)[:, None]).sum(2)
     torch.testing.assert_close(getattr(Carafe(6, "relu"), form)(x, logits), expected)
+
+
+def test_costs_are_those_after_timms_reparameterisation():
+    from timm.utils import reparameterize_model
+
+    network = enliven(Network(Architecture.parse({"timm": "mobileone_s0", "size": 64}), 2), 64)
+    fused = copy.deepcopy(network)
+    fused.backbone = reparameterize_model(network.backbone)
+    wanted = sum(parameter.numel() for parameter in fused.parameters())
+    assert count_params(network) == wanted < 0.3 * sum(p.numel() for p in network.parameters())
+    with FlopCounterMode(display=False) as counter:
+        expected = fused(image := torch.randn(1, 3, 64, 64))
+    assert count_macs(network) == counter.get_total_flops() / 2
+    assert not any(getattr(module, "conv_kxk", None) for module in folded(network).modules())
+    torch.testing.assert_close(network(image), expected, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(folded(network)(image), expected, atol=1e-3, rtol=1e-3)
 
 
 def test_chained_pools_equal_parallel_ones():
@@ -169,7 +190,7 @@ def test_weights_are_adopted_across_classes_by_name(head):
     donor, model = (Model.untrained(architecture, names) for names in (("a", "b", "c"), ("c", "z")))
     image = torch.randn(1, 3, 64, 64)
     enliven(donor.network, 64)
-    assert model.adopt(donor) > 0.9
+    assert model.adopt(donor) == (pytest.approx(0.95, abs=0.05), ("class 'z'",))
     theirs, ours = (
         m.network(image)[0].unflatten(1, (3 if head == "yolov4" else 1, -1)) for m in (donor, model)
     )

@@ -6,17 +6,17 @@ import random
 import numpy as np
 import pytest
 
-from nas_mask.search import promotion
-from nas_mask.search.candidates import Candidate, rung_steps
-from nas_mask.search.forecast import forecast
-from nas_mask.search.promotion import next_to_promote, screened_one_in
+from nas_mask.search.halving.forecast import forecast
+from nas_mask.search.halving.promotion import next_to_promote, rung_steps, screened_one_in
+from nas_mask.search.trial import Trial
 
+pytestmark = pytest.mark.quick
 RUNGS, GOAL = (0, 128, 1000), {"latency": 8}
 
 
 def model(number, latency, *scores, sent_to=None, params=1000, failed=False, **choices):
     reached = RUNGS[len(scores)]
-    return Candidate(
+    return Trial(
         number=number,
         choices=choices or {"name": str(number)},
         costs={"latency": latency, "macs": 1e8 * latency, "params": params},
@@ -35,12 +35,6 @@ def chosen(*others, goal=GOAL, last_ones=False):
     return found and found.number
 
 
-@pytest.fixture(autouse=True)
-def _one_in_three(monkeypatch):
-    monkeypatch.setattr(promotion, "screened_one_in", lambda steps: 3)
-    monkeypatch.setattr(promotion, "PROMOTED_ONE_IN", 3)
-
-
 @pytest.mark.parametrize("steps", [1, 2, 127, 128, 129, 300, 1000, 4000, 10**6])
 def test_rungs_rise_from_nothing_to_the_full_length(steps):
     first, *between, last = rung_steps(steps)
@@ -52,21 +46,27 @@ def test_longer_trials_are_chosen_from_more_candidates():
     assert [screened_one_in(steps) for steps in (20, 480, 1000, 10**6)] == [3, 6, 12, 12]
 
 
-def test_a_long_search_screens_less_strictly(monkeypatch):
-    monkeypatch.setattr(promotion, "screened_one_in", screened_one_in)
+def test_a_long_search_screens_less_strictly():
     sent = [model(n, 2, sent_to=128) for n in range(100)]
     timed = [model(n, 2) for n in range(100, 1203)]
     assert next_to_promote([*sent, *timed[:-1]], RUNGS, GOAL) is None
     assert next_to_promote([*sent, *timed], RUNGS, GOAL) in timed
 
 
-def test_a_rung_promotes_only_its_share():
-    two = [model(3, 2, 0.25), model(4, 2, 0.05)]
-    assert next_to_promote(two, RUNGS[1:], GOAL) is None
-    assert next_to_promote([*two, model(5, 2, 0.1)], RUNGS[1:], GOAL).number == 3
-    sent = [two[0]._replace(sent_to=1000), two[1], model(5, 2, 0.1)]
+def test_the_trained_rung_promotes_one_in_two():
+    best, poor, middling = model(3, 2, 0.25), model(4, 2, 0.05), model(5, 2, 0.1)
+    assert next_to_promote([best], RUNGS[1:], GOAL) is None
+    assert next_to_promote([best, poor], RUNGS[1:], GOAL) == best
+    sent = [best._replace(sent_to=1000), poor, middling]
     assert next_to_promote(sent, RUNGS[1:], GOAL) is None
-    assert next_to_promote(sent, RUNGS[1:], GOAL, last_ones=True).number == 5
+    assert next_to_promote(sent, RUNGS[1:], GOAL, last_ones=True) == middling
+    assert next_to_promote([*sent, model(6, 2, 0.01)], RUNGS[1:], GOAL) == middling
+
+
+def test_one_in_twelve_goes_on_from_being_timed():
+    timed = [model(n, 1 + n) for n in range(12)]
+    assert next_to_promote(timed[:11], RUNGS, GOAL) is None
+    assert next_to_promote(timed, RUNGS, GOAL) in timed
 
 
 def test_one_that_no_model_beats_goes_before_a_more_accurate_dominated_one():
@@ -92,8 +92,8 @@ def test_every_cost_that_is_an_objective_counts():
 
 def test_untrained_candidates_are_screened_by_cost_and_by_what_their_choices_did():
     tried = [model(10 + n, 2, 0.05 + 0.2 * (n % 2), act=str(n % 2)) for n in range(6)]
-    tried[:2] = [own._replace(sent_to=1000) for own in tried[:2]]
-    slow = [model(20 + n, 7.9, act="0") for n in range(13)]
+    tried[:3] = [own._replace(sent_to=1000) for own in tried[:3]]
+    slow = [model(20 + n, 7.9, act="0") for n in range(76)]
     assert chosen(*tried, *slow, model(3, 1.5, act="0"), model(4, 1.5, act="1")) == 4
 
 
@@ -114,5 +114,5 @@ def test_the_forecast_beats_a_candidates_own_noisy_score(seed):
 
 def test_scores_that_say_nothing_still_give_a_decision():
     for scores in ([], [0.0]):
-        blank = [model(n, 1 + n, *scores) for n in range(3)]
+        blank = [model(n, 1 + n / 4, *scores) for n in range(12)]
         assert next_to_promote(blank, RUNGS, GOAL).number == 0

@@ -5,28 +5,25 @@ import json
 import os
 import shutil
 import sys
+from unittest.mock import Mock
 
 import optuna
 import pytest
-from helpers import ROOT, TINY_SPACE, cli, cli_json, finish, put, start, write_yaml
+from helpers import ROOT, TINY_SPACE, cli, cli_json, finish, put, start, stored_study, write_yaml
 from optuna.storages.journal import JournalFileBackend
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
 from nas_mask.models.checkpoint import Model
-from nas_mask.search import agenda
+from nas_mask.search import length, loop, retention
 from nas_mask.search.front import entries
+from nas_mask.search.picking import pick_winners
 from nas_mask.search.run import Run
 
 
 def complete(folder):
     return [record for record in Run(folder).records() if record.state == "complete"]
-
-
-def study(folder):
-    storage = optuna.storages.JournalStorage(JournalFileBackend(str(folder / "journal.log")))
-    return optuna.load_study(study_name=None, storage=storage)
 
 
 def test_the_front_is_what_nothing_dominates(run):
@@ -65,11 +62,11 @@ def test_a_larger_total_adds_new_architectures_and_touches_no_old_result(run, fa
     with open(run / "journal.log", "a") as journal:
         journal.write('{"op_code":4,"wor')  # as a killed worker leaves it
     out, err = cli("search", faces, "--out", run, "--space", tiny_space, "--trials", 12)
-    assert len({json.dumps(record.job.architecture) for record in complete(run)}) == 12
+    assert len({json.dumps(record.job.spec.architecture) for record in complete(run)}) == 12
     assert all(path.read_bytes() == content for path, content in before.items())
     assert f"nas-mask export {run}" in out
     assert "front: #" in err and "\x1b" not in err + out
-    told = {t.user_attrs["trial"]: t.values[0] for t in study(run).trials if t.values}
+    told = {t.number: t.values[0] for t in stored_study(run).trials if t.values}
     assert told == {record.number: record.result.accuracy.map for record in complete(run)}
 
 
@@ -113,12 +110,13 @@ def test_limits_are_checked_before_training(faces, tmp_path):
         over = record.result.params > 50_000
         assert record.state == ("rejected" if over else "complete")
         assert (tmp_path / "a" / record.checkpoint).exists() != over
-    pruned = [trial for trial in study(tmp_path / "a").trials if trial.state.name == "PRUNED"]
+    pruned = [
+        trial for trial in stored_study(tmp_path / "a").trials if trial.state.name == "PRUNED"
+    ]
     assert len(pruned) == 4 and all(trial.constraints["params"] > 0 for trial in pruned)
     assert api.search(faces, tmp_path / "b", trials=1, max_latency=1e-4, **options) == []
-    assert all(
-        "ms is over the limit" in record.result.cause for record in Run(tmp_path / "b").records()
-    )
+    causes = [record.result.cause for record in Run(tmp_path / "b").records()]
+    assert len(causes) == 8 and all("ms is over the limit" in cause for cause in causes)
 
 
 def test_trials_use_a_sample_of_a_large_dataset_and_finalists_all(faces, tiny_space, tmp_path):
@@ -144,12 +142,38 @@ echo "     candidate.param  min =    4.10  max =    5.20  avg =    4.25" >&2
     assert "shape=[64,64,3]" in (tmp_path / "calls").read_text()
 
 
-def test_a_time_budget_fixes_one_trial_length(faces, tiny_space, tmp_path):
-    api.search(faces, tmp_path, space=tiny_space, time="15s", workers=1)
-    run = Run(tmp_path)
-    assert run.experiment.trial_steps >= 50
-    assert {record.job.steps for record in run.records()} <= {run.experiment.trial_steps}
-    assert api.status(tmp_path).trials.running == 0
+def test_a_time_budget_fixes_one_length_and_a_far_larger_one_a_longer(
+    faces, tiny_space, tmp_path, monkeypatch
+):
+    options = {"space": tiny_space, "workers": 1, "strategy": "tpe"}
+    with monkeypatch.context() as patch:  # as if the time allowed a moment for each trial
+        patch.setattr(length, "trial_seconds", lambda budget, slots: 0.001)
+        first = api.search(faces, tmp_path, time="10m", trials=2, **options)
+    assert [record.result.steps for record in Run(tmp_path).records()] == [50, 50]
+    api.search(faces, tmp_path, time="8h", trials=3, init_only=True, **options)
+    assert not Run(tmp_path).budget.may_lengthen  # one more trial is no other search
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.Node, "worker", lambda node: Mock())  # the length is all that is wanted
+        assert api.search(faces, tmp_path, time="8h", **options) == first
+    assert Run(tmp_path).experiment.trial_steps == 4000
+
+
+def test_longer_trials_start_the_front_again_from_its_best(run, faces):
+    before, kept = api.front(run), {path: path.read_bytes() for path in run.glob("trials/*/*")}
+    best = api.search(faces, run, trials=2, trial_steps=70, workers=1)
+    assert {entry.steps for entry in best} == {70} and api.status(run).trials.complete == 2
+    assert Run(run).trials()[0].choices == max(before, key=lambda entry: entry.map).choices
+    assert [trial.number for trial in Run(run).trials()] == [6, 7]
+    assert all(path.read_bytes() == content for path, content in kept.items())
+    assert pick_winners(Run(run), [before[0].trial])[0].steps == 60
+
+
+def test_a_time_limit_ends_the_search_with_its_trials_saved(faces, tiny_space, tmp_path):
+    api.search(
+        faces, tmp_path, space=tiny_space, time="25s", trial_steps=10**6, strategy="tpe", workers=1
+    )
+    counts = api.status(tmp_path).trials
+    assert (counts.running, counts.paused) == (0, 1)
 
 
 def test_eight_workers_at_once_make_exactly_forty_results(faces, tiny_space, tmp_path):
@@ -158,7 +182,7 @@ def test_eight_workers_at_once_make_exactly_forty_results(faces, tiny_space, tmp
         finish(worker, timeout=500)
     records = Run(tmp_path).records()
     assert [record.state for record in records] == ["complete"] * 40
-    assert len({json.dumps(record.job.architecture) for record in records}) == 40
+    assert len({json.dumps(record.job.spec.architecture) for record in records}) == 40
 
 
 def test_a_users_command_is_a_target_for_a_copied_run(run, tmp_path):
@@ -184,7 +208,7 @@ def test_a_front_never_mixes_devices(run):
 
 
 def test_checkpoints_far_from_the_front_are_removed(faces, tiny_space, tmp_path, monkeypatch):
-    monkeypatch.setattr(agenda, "KEPT_CHECKPOINTS", 1)
+    monkeypatch.setattr(retention, "KEPT_CHECKPOINTS", 1)
     options = {"trials": 5, "trial_steps": 2, "objectives": "params", "strategy": "tpe"}
     best = api.search(faces, tmp_path, space=tiny_space, **options)
     assert set(tmp_path.glob("trials/*/*.ckpt")) == {tmp_path / entry.checkpoint for entry in best}

@@ -7,12 +7,16 @@ from optuna._hypervolume import compute_hypervolume
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.values import seconds
+from nas_mask.data.shape import InputShape
 from nas_mask.models.presets import PRESETS, load_architecture
 from nas_mask.search.experiment import read_request
 from nas_mask.search.pareto import best_layers, hypervolume, knee, non_dominated
 from nas_mask.search.space_files import load_space
 from nas_mask.training.paper_recipes import paper_recipe
 from nas_mask.training.recipe import Recipe
+from nas_mask.training.spec import TrainSpec
+
+pytestmark = pytest.mark.quick
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -44,7 +48,7 @@ def test_a_space_is_narrowed_and_extended(tmp_path):
 
 def test_the_pretrained_space_varies_the_backbone_and_nothing_that_it_replaces():
     space = load_space("pretrained")
-    assert space.example().architecture.pretrained
+    assert space.example()[0].pretrained
     assert (list(space.axes["stem"]), len(space.values_of("timm"))) == (["thin"], 3)
 
 
@@ -104,6 +108,24 @@ def test_shipped_experiments_load(path):
     request, beside = read_request(path, {})
     assert request.time or request.trials
     assert load_space(request.space, beside).example()
+
+
+def test_a_specs_key_follows_what_decides_the_weights_and_no_default():
+    spec = TrainSpec.of(load_architecture("nano"), Recipe(), steps=10)
+    older = spec.replace(recipe={k: v for k, v in spec.recipe.items() if k != "warmup"})
+    assert older.key == spec.key and older.spelled_out() == spec.spelled_out()
+    changes = [{"seed": 1}, {"steps": 11}, {"ranks": 2}, {"train_on": "fit"}, {"init": "ab"}]
+    changes += [{"dataset": "sample.npz"}, {"recipe": spec.recipe | {"warmup": 0}}]
+    changes += [{"architecture": spec.architecture | {"size": "448x256"}}]
+    assert len({spec.key, *(spec.replace(**own).key for own in changes)}) == 1 + len(changes)
+
+
+def test_sizes():
+    given = [320, " 320 ", "448x256", "448 X 256", (448, 256), "320x320"]
+    assert [InputShape.parse(own).to_json() for own in given] == [320, 320, *["448x256"] * 3, 320]
+    for bad, words in {"450x250": "did you mean 448x256", "wide": "not a size", 0: "64"}.items():
+        with pytest.raises(UserError, match=words):
+            InputShape.parse(bad)
 
 
 def test_durations():

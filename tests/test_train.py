@@ -1,5 +1,6 @@
 """The `train` command: resuming, faults and several ranks."""
 
+import csv
 import errno
 import os
 import shutil
@@ -28,14 +29,14 @@ def weights(folder):
 
 
 def stop_at(monkeypatch, step):
-    original = module.DetectorTraining.training_step
+    original = module.DetectorModule.training_step
 
     def signalling(self, tick):
         if self.position.step + 1 == step:
             os.kill(os.getpid(), signal.SIGTERM)
         original(self, tick)
 
-    monkeypatch.setattr(module.DetectorTraining, "training_step", signalling)
+    monkeypatch.setattr(module.DetectorModule, "training_step", signalling)
 
 
 @pytest.mark.parametrize("optimizer", ["muon", "sgd"])
@@ -114,6 +115,17 @@ def test_init_starts_from_the_checkpoint(trained, faces, tiny, tmp_path):
         api.train(tiny, faces, tmp_path / "b", steps=1, init=trained.checkpoint)
 
 
+def test_a_rectangular_input_is_trained_scored_and_shipped(faces, tiny, tmp_path):
+    recipe = Recipe(batch=8, crop_size=64, crops_until=0.5)
+    result = api.train(tiny, faces, tmp_path / "a", steps=150, size="128x64", recipe=recipe)
+    shipped = api.export(result.checkpoint, tmp_path / "out")["onnx"]
+    assert result.map50 > 0.2 and shipped.map == pytest.approx(result.map, abs=0.002)
+    assert (
+        api.bench(shipped.path).size == api.info(tmp_path / "a/architecture.yaml").size == "128x64"
+    )
+    assert 2 * api.info(tiny).macs == result.macs
+
+
 def test_the_paper_recipe_lists_its_departures(faces, tmp_path):
     result = api.train("smd-yolo", faces, tmp_path, steps=1, size=64, recipe="paper")
     assert "--init" in result.departures[0]
@@ -121,8 +133,12 @@ def test_the_paper_recipe_lists_its_departures(faces, tmp_path):
 
 
 def test_a_timed_training_runs_its_schedule_to_the_end(tiny, faces, tmp_path):
-    assert api.train(tiny, faces, tmp_path, time="4 s").steps >= 1
-    assert (tmp_path / "metrics.csv").read_text().splitlines()[0].startswith("step,progress")
+    result = api.train(tiny, faces, tmp_path, time="6 s")
+    with open(tmp_path / "metrics.csv") as file:
+        rows = list(csv.DictReader(file))
+    progress = [float(row["progress"]) for row in rows]
+    assert progress == sorted(progress) and progress[0] < 1 == progress[-1]
+    assert (int(rows[-1]["step"]), float(rows[-1]["map"])) == (result.steps, round(result.map, 4))
     assert not (tmp_path / "state.ckpt").exists()
 
 

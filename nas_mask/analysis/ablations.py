@@ -6,6 +6,7 @@ from nas_mask.analysis.contest import Contender
 from nas_mask.data.shape import Size
 from nas_mask.models.presets import PRESETS
 from nas_mask.search.space import make_design
+from nas_mask.training.spec import TrainSpec
 
 
 class Ablation(NamedTuple):
@@ -20,11 +21,8 @@ class Ablation(NamedTuple):
             fields = self.baseline | ({"size": size} if size else {})
             for name in names:
                 fields |= self.changes[name]
-            made.append(
-                Contender(
-                    " + ".join(names) or "baseline", *make_design(fields), steps, changes=names
-                )
-            )
+            spec = TrainSpec.of(*make_design(fields), steps=steps)
+            made.append(Contender(" + ".join(names) or "baseline", spec, changes=names))
         return made
 
 

@@ -1,29 +1,30 @@
 """Trains several designs on equal terms and measures them. `compare` and `ablate` share this."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nas_mask.analysis.results import Comparison, Measured
+from nas_mask.analysis.verdicts import LEAST_LEARNT
 from nas_mask.base.errors import UserError
 from nas_mask.base.progress import log
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.splits import final_split
 from nas_mask.deploy.benchmark import Speed, bench_models
 from nas_mask.deploy.convert.onnx_graphs import quick_graph
-from nas_mask.jobs.records import MATCHES_FILE, MODEL_FILE, Job, Result
-from nas_mask.metrics.resampling import Matches
+from nas_mask.jobs.batch import name_jobs
+from nas_mask.jobs.job import MODEL_FILE, Job, Result
 from nas_mask.metrics.scores import ClassAccuracy
-from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
 from nas_mask.training.recipe import Recipe
+from nas_mask.training.spec import TrainSpec
 
 RATE_FACTORS = (1, 1 / 3, 3, 1 / 9, 2)
 _PROBE_SHARE = 1 / 3
 _STILL_IMPROVING = 0.01
-LEAST_LEARNT = 0.02  # below this mAP50-95, a model has not begun to learn
 
 Train = Callable[[Mapping[str, Job], str], dict[str, Result]]
 
@@ -43,12 +44,16 @@ class Length:
 
 @dataclass(frozen=True)
 class Contender:
+    """A row of a comparison: a spec, which is trained once for each seed."""
+
     name: str
-    architecture: Architecture
-    recipe: Recipe
-    steps: int
+    spec: TrainSpec
     reference: bool = False
     changes: tuple[str, ...] = ()
+
+    @property
+    def rate(self) -> float:
+        return Recipe.parse(self.spec.recipe).rate
 
 
 @dataclass(frozen=True)
@@ -59,51 +64,40 @@ class Contest:
     seeds: int
     target: str
     ranks: int = 1
+    data_settings: dict[str, Any] = field(default_factory=dict)
 
     def with_best_rates(self, contenders: Sequence[Contender], count: int) -> list[Contender]:
         """Tries `count` learning rates for each reference, on the selection split."""
-        options = {
-            contender.name: [
-                replace(
-                    contender, recipe=contender.recipe.replace(lr=contender.recipe.rate * factor)
-                )
-                for factor in RATE_FACTORS[:count]
-            ]
-            for contender in contenders
-            if contender.reference and count > 1
-        }
-
-        def probe(option: Contender) -> Job:
-            steps = max(1, round(option.steps * _PROBE_SHARE))
-            job = self._job(replace(option, steps=steps), seed=0)
-            return job.replace(train_on="fit", score_on="selection", detailed=False)
-
-        jobs = [probe(option) for own in options.values() for option in own]
-        results = self.train({_name(job): job for job in jobs}, "learning-rate probes")
-
-        def accuracy(option: Contender) -> float:
-            scored = results[_name(probe(option))].accuracy
-            return scored.map if scored else -1
-
-        return [max(options.get(c.name, []), key=accuracy, default=c) for c in contenders]
+        options = [
+            replace(own, spec=own.spec.replace(recipe=own.spec.recipe | {"lr": own.rate * factor}))
+            for own in contenders
+            if own.reference and count > 1
+            for factor in RATE_FACTORS[:count]
+        ]
+        probes = []
+        for option in options:
+            steps = max(1, round((option.spec.steps or 0) * _PROBE_SHARE))
+            spec = option.spec.replace(steps=steps, ranks=self.ranks, train_on="fit")
+            probes.append(Job(spec=spec, score_on="selection", data_settings=self.data_settings))
+        results = [result for _, result in self._train(probes, "learning-rate probes")]
+        scores = [result.accuracy.map if result.accuracy else -1 for result in results]
+        # The first of equals wins, which is the recipe's own rate.
+        ranked = [options[place] for place in np.argsort(np.negative(scores), kind="stable")]
+        return [next((own for own in ranked if own.name == c.name), c) for c in contenders]
 
     def run(self, contenders: Sequence[Contender]) -> Comparison:
         jobs = [self._job(c, seed) for c in contenders for seed in range(self.seeds)]
-        results = self.train({_name(job): job for job in jobs}, "models")
-        for name, result in results.items():
+        trained = self._train(jobs, "models")
+        for name, result in trained:
             if result.state != "complete":
                 raise UserError(f"{self.root / name}: the training failed: {result.cause}")
         log.info("Timing all models in one pass.")
-        models = [Model.load(self.root / self._names(c)[0] / MODEL_FILE) for c in contenders]
+        rows = [dict(trained[at : at + self.seeds]) for at in range(0, len(jobs), self.seeds)]
+        models = [Model.load(self.root / next(iter(row)) / MODEL_FILE) for row in rows]
         speeds = bench_models(models, self.target, self.dataset)
-        measured = [
-            self._measure(
-                contender, [results[name] for name in self._names(contender)], model, speed
-            )
-            for contender, model, speed in zip(contenders, models, speeds, strict=True)
-        ]
+        measured = list(map(self._measure, contenders, rows, models, speeds))
         split, device = final_split(self.dataset), speeds[0].device
-        steps = " or ".join(dict.fromkeys(f"{contender.steps:,}" for contender in contenders))
+        steps = " or ".join(dict.fromkeys(f"{contender.spec.steps:,}" for contender in contenders))
         method = (
             f"Trained for {steps} steps on train and scored on {split}; means of {self.seeds} "
             f"seed{'s' * (self.seeds > 1)}. Timed in one pass: {self.target} on {device}."
@@ -117,26 +111,24 @@ class Contest:
             method=method,
         )
 
-    def matches(self, contender: Contender) -> list[Matches]:
-        return [Matches.load(self.root / name / MATCHES_FILE) for name in self._names(contender)]
-
-    def _names(self, contender: Contender) -> list[str]:
-        return [_name(self._job(contender, seed)) for seed in range(self.seeds)]
+    def _train(self, jobs: Sequence[Job], what: str) -> list[tuple[str, Result]]:
+        """Each job's folder and result. No later command trains the same thing again."""
+        names = name_jobs(self.root, "trainings", jobs)
+        results = self.train(dict(zip(names, jobs, strict=True)), what)
+        return [(name, results[name]) for name in names]
 
     def _job(self, contender: Contender, seed: int) -> Job:
         return Job(
-            architecture=contender.architecture.to_json(),
-            recipe=contender.recipe.to_json(),
-            seed=seed,
-            steps=contender.steps,
-            ranks=self.ranks,
+            spec=contender.spec.replace(seed=seed, ranks=self.ranks),
             score_on=final_split(self.dataset),
             detailed=True,
+            data_settings=self.data_settings,
         )
 
     def _measure(
-        self, contender: Contender, results: list[Result], model: Model, speed: Speed
+        self, contender: Contender, trained: dict[str, Result], model: Model, speed: Speed
     ) -> Measured:
+        results = list(trained.values())
         scores = [result.accuracy for result in results if result.accuracy]
         keys = ("map50", "map", "precision", "recall", "f1")
         means = {key: np.mean([getattr(own, key) for own in scores]) for key in keys}
@@ -157,17 +149,12 @@ class Contest:
             latency_ms=speed.latency_ms,
             end_to_end_ms=speed.end_to_end_ms,
             fps=1000 / (speed.end_to_end_ms or speed.latency_ms),
-            size=contender.architecture.size.to_json(),
-            steps=contender.steps,
-            lr=contender.recipe.rate,
+            size=speed.size,
+            steps=contender.spec.steps,
+            lr=contender.rate,
             still_improving=bool(gain > _STILL_IMPROVING or means["map"] < LEAST_LEARNT),
-            checkpoints=[f"{name}/{MODEL_FILE}" for name in self._names(contender)],
+            checkpoints=[f"{name}/{MODEL_FILE}" for name in trained],
         )
-
-
-def _name(job: Job) -> str:
-    """By content, so that no later command trains the same thing again."""
-    return f"trainings/{job.key}"
 
 
 def _mean_of(seeds: list[ClassAccuracy]) -> ClassAccuracy:

@@ -8,10 +8,11 @@ from nas_mask.analysis.published import PUBLISHED
 from nas_mask.analysis.results import Comparison, verdicts_on
 from nas_mask.analysis.verdicts import Verdict
 from nas_mask.base.progress import log
-from nas_mask.jobs.records import Job
+from nas_mask.jobs.job import Job
 from nas_mask.models.presets import load_architecture
 from nas_mask.search.space import make_design
 from nas_mask.training.paper_recipes import paper_recipe
+from nas_mask.training.spec import TrainSpec
 
 # What --require asks for -> the verdicts that meet it.
 REQUIREMENTS = {
@@ -26,8 +27,8 @@ def pair_up(
     """Each winner, by name, with each reference."""
     pairs = []
     for name, job in winners.items():
-        architecture, recipe = make_design(job.architecture | job.recipe)
-        winner = Contender(name, architecture, recipe, length.steps_for(recipe))
+        architecture, recipe = make_design(job.spec.architecture | job.spec.recipe)
+        winner = Contender(name, TrainSpec.of(architecture, recipe, steps=length.steps_for(recipe)))
         for preset in presets:
             other = paper_terms(preset, length) if as_papers else same_terms(winner, preset)
             pairs.append((winner, other))
@@ -35,14 +36,16 @@ def pair_up(
 
 
 def same_terms(winner: Contender, preset: str) -> Contender:
-    architecture = load_architecture(preset, winner.architecture.size.to_json())
-    return Contender(preset, architecture, winner.recipe, winner.steps, reference=True)
+    architecture = load_architecture(preset, winner.spec.architecture["size"]).to_json()
+    return Contender(preset, winner.spec.replace(architecture=architecture), reference=True)
 
 
 def paper_terms(preset: str, length: Length) -> Contender:
     recipe, epochs, _ = paper_recipe(preset)
     steps = length.steps_for(recipe, epochs)
-    return Contender(preset, load_architecture(preset), recipe, steps, reference=True)
+    return Contender(
+        preset, TrainSpec.of(load_architecture(preset), recipe, steps=steps), reference=True
+    )
 
 
 def check(
@@ -58,7 +61,7 @@ def check(
         "After Ctrl-C, the same command resumes.",
         len(named),
         contest.seeds,
-        max(contender.steps for contender in named),
+        max(contender.spec.steps or 0 for contender in named),
     )
     tuned = contest.with_best_rates(named, rates)
     comparison = contest.run(tuned)

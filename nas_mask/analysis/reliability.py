@@ -40,8 +40,9 @@ def agreement(first: np.ndarray, second: np.ndarray) -> float:
 
 def first_rung(run: Run, found: Sequence[Entry]) -> FirstRung | None:
     early = {}
-    for number, history in run.histories().items():
-        scored = (r.result for r in history if r.job.stop_at and r.result)
+    for trial in run.trials(superseded=True):
+        number, history = trial.number, trial.records
+        scored = (r.result for r in history if r.job.kind == "rung" and r.result)
         if (result := next(scored, None)) and result.accuracy:
             early[number], steps = result.accuracy.map, result.steps
     found = [entry for entry in found if entry.trial in early]
@@ -55,7 +56,7 @@ def first_rung(run: Run, found: Sequence[Entry]) -> FirstRung | None:
 
 def seed_noise(run: Run, comparison: Comparison | None) -> SeedNoise | None:
     """From the search's own repeats, or else from the seeds of a reference check."""
-    repeats = run.records(REPEATS)
+    repeats = list(filter(run.is_current, run.records(REPEATS)))
     trial = [r for r in run.records() if repeats and r.number == repeats[0].number]
     scores = [r.result.accuracy.map for r in (*trial, *repeats) if r.result and r.result.accuracy]
     if len(scores) > 1:

@@ -30,15 +30,14 @@ from nas_mask.models.network import Network
 from nas_mask.models.presets import REFERENCES, load_architecture
 from nas_mask.search.front import Entry, entries, finalists, front_of
 from nas_mask.search.picking import best_weights, pick_winners
-from nas_mask.search.run import Record, Run
+from nas_mask.search.run import REPORT_FILE, Run
 from nas_mask.search.status import status_of
-
-REPORT_FILE = "report.html"
+from nas_mask.search.trial import Record
 
 
 def check_report(run: Run) -> OutputFile:
     """Raises if the run's folder holds a report.html that is not ours to replace."""
-    return OutputFile(run.folder / REPORT_FILE, "report")
+    return run.output(REPORT_FILE)
 
 
 def write_report(run: Run, dataset: Dataset | None = None, target: str | None = None) -> Path:
@@ -138,7 +137,7 @@ def _model(entry: Entry, record: Record, on_front: bool) -> dict[str, Any]:
     )
     architecture = {
         key: value
-        for key, value in record.job.architecture.items()
+        for key, value in record.job.spec.architecture.items()
         if value or Architecture.model_fields[key].default
     }
     return figures | {"front": on_front, "perClass": per_class, "architecture": architecture}

@@ -10,11 +10,10 @@ from nas_mask.analysis.verdicts import Verdict
 from nas_mask.base.files import read_json
 from nas_mask.base.values import Value
 from nas_mask.data.shape import Size
-from nas_mask.jobs.records import MATCHES_FILE
+from nas_mask.jobs.job import MATCHES_FILE
 from nas_mask.metrics.resampling import Matches
 from nas_mask.metrics.scores import ClassAccuracy
-
-COMPARISON_FILE = "comparison.json"
+from nas_mask.search.run import COMPARISON_FILE
 
 
 class Measured(Value):

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from nas_mask.api.checking import ablate, compare
     from nas_mask.api.describing import info
     from nas_mask.api.inspecting import data
+    from nas_mask.api.modules import build_network, lightning_module, load_network
     from nas_mask.api.reporting import front, report
     from nas_mask.api.searching import finalize, search, status, submit, worker
     from nas_mask.api.shipping import bench, evaluate, export
@@ -18,12 +19,18 @@ if TYPE_CHECKING:
     from nas_mask.base.errors import UserError
     from nas_mask.base.plugins import use_plugin
     from nas_mask.data.images import load_image
+    from nas_mask.data.shape import InputShape
     from nas_mask.deploy.detector import Detector
+    from nas_mask.models.architecture import Architecture
+    from nas_mask.models.network import Network
+    from nas_mask.training.module import DetectorModule
+    from nas_mask.training.recipe import Recipe
 
 _HOMES = {
     "api.checking": ("ablate", "compare"),
     "api.describing": ("info",),
     "api.inspecting": ("data",),
+    "api.modules": ("build_network", "lightning_module", "load_network"),
     "api.reporting": ("front", "report"),
     "api.searching": ("finalize", "search", "status", "submit", "worker"),
     "api.shipping": ("bench", "evaluate", "export"),
@@ -32,12 +39,18 @@ _HOMES = {
     "base.errors": ("UserError",),
     "base.plugins": ("use_plugin",),
     "data.images": ("load_image",),
+    "data.shape": ("InputShape",),
     "deploy.detector": ("Detector",),
+    "models.architecture": ("Architecture",),
+    "models.network": ("Network",),
+    "training.module": ("DetectorModule",),
+    "training.recipe": ("Recipe",),
 }
 __all__ = [
-    "Detector", "UserError", "ablate", "bench", "compare", "data", "evaluate", "export", "finalize",
-    "front", "info", "load_image", "monitor", "predict", "report", "search", "status", "submit",
-    "train", "use_plugin", "worker",
+    "Architecture", "Detector", "DetectorModule", "InputShape", "Network", "Recipe", "UserError",
+    "ablate", "bench", "build_network", "compare", "data", "evaluate", "export", "finalize",
+    "front", "info", "lightning_module", "load_image", "load_network", "monitor", "predict",
+    "report", "search", "status", "submit", "train", "use_plugin", "worker",
 ]  # fmt: skip
 
 

@@ -3,19 +3,21 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nas_mask.analysis.results import COMPARISON_FILE, Comparison
+from nas_mask.analysis.results import Comparison
 from nas_mask.api.arguments import Duration, Options, PathLike, data_source
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import write_json
-from nas_mask.base.progress import Watcher, unwatched
+from nas_mask.base.outputs import LEDGER_FILE, Output, OutputFile
+from nas_mask.base.progress import Watcher, log, unwatched
 from nas_mask.base.values import choose, listed
 from nas_mask.data.dataset import DATASET_FILE, Dataset
-from nas_mask.data.shape import Size
+from nas_mask.data.shape import InputShape, Size
+from nas_mask.data.visibility import check_visible
 from nas_mask.jobs.board import Board
+from nas_mask.jobs.job import Job, Result
 from nas_mask.jobs.launcher import Launcher
-from nas_mask.jobs.records import Job, Result
 from nas_mask.search.picking import pick_winners
-from nas_mask.search.run import Run
+from nas_mask.search.run import COMPARISON_FILE, REPORT_FILE, Run
 
 ABLATION_FILE = "ablation.json"
 _SAVING_SECONDS = 3
@@ -43,7 +45,23 @@ def compare(
 ) -> Comparison:
     """Retrains winners and references on equal terms, and judges. The same call resumes.
 
-    The winners are the run's finalists, or else the front's knee, unless some are named.
+    Args:
+        run: The run's folder.
+        trial: The winners' numbers. By default the finalists, or else the front's knee.
+        max_latency: Picks the winners within this many milliseconds.
+        references: Presets; by default SMD-YOLO and DB-YOLO.
+        seeds: Trainings of each model.
+        rates: Learning rates to try for each reference, 1 to 5.
+        epochs, steps: Each training's length, as one of these.
+        time: A limit on this call.
+        recipe: "same", or "paper" for the references' own size and recipe.
+        require: "dominates" or "not-dominated"; the result's `passed` says whether it is met.
+        target: Where to time the models.
+        data: Where the run's dataset lies on this machine, if it has moved.
+        workers, device, watch, started: As for `search`.
+
+    Example:
+        >>> [own.verdict for own in api.compare("runs/a", steps=1000).verdicts]
     """
     options = Options.of(
         max_latency=max_latency, seeds=seeds, rates=rates, epochs=epochs, steps=steps, time=time,
@@ -55,13 +73,15 @@ def compare(
     # A target that the run is not timed on can still be the one to compare on.
     picked_on = options.target if options.target and opened.timings(options.target) else None
     winners = pick_winners(opened, numbers, max_latency, picked_on)
+    _, output = opened.output(REPORT_FILE), opened.output(COMPARISON_FILE)
+    log.info("Retraining trial %s from scratch.", " and ".join(str(own.trial) for own in winners))
     with Launcher() as launcher, opened.board.promising_more():
         from nas_mask.analysis import reference_check
         from nas_mask.analysis.contest import Contest, Length
         from nas_mask.analysis.report import write_report
         from nas_mask.deploy.targets import check_target
         from nas_mask.models.presets import PRESETS, REFERENCES
-        from nas_mask.search.participation import Participant
+        from nas_mask.search.node import Node
 
         names = REFERENCES if references is None else listed(references)
         presets = [choose("preset", name, PRESETS) for name in names]
@@ -69,19 +89,23 @@ def compare(
             raise UserError("--references: name at least one preset")
         require = require and choose("requirement", require, reference_check.REQUIREMENTS)
         check_target(target := options.target or opened.experiment.target)
-        dataset, ranks = opened.dataset_here(data), opened.experiment.gpus_per_trial
+        dataset = opened.dataset_here(data_source(data) if data else None)
+        ranks = opened.experiment.gpus_per_trial
         jobs = {record.number: record.job for record in opened.records()}
         designs = {f"trial {entry.trial}": jobs[entry.trial] for entry in winners}
         length = Length(len(dataset.split("train")), steps, epochs, ranks)
         pairs = reference_check.pair_up(designs, presets, length, as_papers)
-        participant = Participant.join(opened, dataset, launcher, options.device, workers, watch)
+        node = Node.join(opened, dataset, launcher, options.device, workers, watch)
 
         def train(jobs: Mapping[str, Job], what: str) -> dict[str, Result]:
-            return participant.train(jobs, deadline, what)
+            return node.train(jobs, deadline, what)
 
-        contest = Contest(opened.folder, dataset, train, seeds, target, ranks)
+        contest = Contest(
+            opened.folder, dataset, train, seeds, target, ranks, opened.experiment.data.settings
+        )
         comparison = reference_check.check(contest, pairs, 1 if as_papers else rates, require)
-    write_json(opened.folder / COMPARISON_FILE, comparison.to_json())
+    with output.writing() as path:
+        write_json(path, comparison.to_json())
     write_report(opened, dataset)
     return comparison
 
@@ -103,7 +127,19 @@ def ablate(
     watch: Watcher = unwatched,
     started: float | None = None,
 ) -> Comparison:
-    """A paper's ablation table on this data, under our recipe. The same call resumes."""
+    """A paper's ablation table on this data, under our recipe. The same call resumes.
+
+    Args:
+        architecture: "smd-yolo", "cbam-yolo" or "db-yolo".
+        data: A dataset, or an experiment file.
+        out: The folder to write to; by default `runs/ablate-ARCHITECTURE`.
+        size: The input, in place of the paper's.
+        labels: The label format, if the folder holds several.
+        seeds, epochs, steps, time, target, workers, device, watch, started: As for `compare`.
+
+    Example:
+        >>> api.ablate("db-yolo", "demo", steps=300, size=192).models
+    """
     options = Options.of(
         seeds=seeds,
         epochs=epochs,
@@ -127,27 +163,45 @@ def ablate(
 
         name = choose("ablation", architecture, ABLATIONS)
         check_target(target := options.target or "onnx-cpu")
-        dataset = data_source(data, labels).prepare()
+        folder, source = Path(out or f"runs/ablate-{name}"), data_source(data, labels)
+        size = InputShape.parse(size or ABLATIONS[name].baseline["size"]).to_json()
+        check_visible(now := source.prepare(), "train", InputShape.parse(size))
+        dataset, output = (
+            _ablation_folder(folder, now),
+            OutputFile(folder / ABLATION_FILE, "ablate"),
+        )
         announce(dataset, "train", final_split(dataset))
         length = Length(len(dataset.split("train")), steps, epochs)
         contenders = ABLATIONS[name].contenders(size, length.steps_for(Recipe()))
-        board = Board(_ablation_folder(Path(out or f"runs/ablate-{name}"), dataset))
+        board = Board(folder)
         slots = plan_slots(visible_gpus(options.device), workers, ranks=1)
-        prepare_cache(dataset, [contenders[0].architecture.size], whole=bool(slots[0].gpus))
-        worker = Worker(board, launcher, slots)
+        prepare_cache(dataset, [InputShape.parse(size)], whole=bool(slots[0].gpus))
+        worker = Worker(board, launcher, slots, data_place=dataset.place)
 
         def train(jobs: Mapping[str, Job], what: str) -> dict[str, Result]:
             return run_jobs(board, worker, jobs, deadline, what, watch)
 
-        table = Contest(board.root, dataset, train, seeds, target).run(contenders)
+        table = Contest(board.root, dataset, train, seeds, target, 1, source.settings).run(
+            contenders
+        )
     table = table.model_copy(update={"changes": tuple(ABLATIONS[name].changes)})
-    write_json(board.root / ABLATION_FILE, table.to_json())
+    with output.writing() as path:
+        write_json(path, table.to_json())
     return table
 
 
-def _ablation_folder(folder: Path, dataset: Dataset) -> Path:
+def _ablation_folder(folder: Path, now: Dataset) -> Dataset:
+    """Makes the folder, or checks that it may be resumed. Returns the dataset that it stores."""
     index = folder / DATASET_FILE
-    if index.exists() and (changes := Dataset.load(index).differences(dataset)):
+    if not (index.exists() and (folder / "trainings").is_dir()):
+        names = [DATASET_FILE, ABLATION_FILE, "trainings", "open", "lock"]
+        with Output(folder, "ablate", names).staging() as scratch:
+            now.save(scratch / DATASET_FILE)
+        (folder / "trainings").mkdir()
+        return now
+    stored = Dataset.load(index)
+    if changes := stored.differences(now):
         raise UserError(f"{folder}: cannot be resumed, because {changes[0]}. Choose another --out")
-    dataset.save(index)
-    return folder
+    if not (folder / LEDGER_FILE).exists():  # an ablation of version 0.3 or earlier
+        OutputFile.adopt(folder / ABLATION_FILE, "ablate")
+    return stored.moved_to(now)

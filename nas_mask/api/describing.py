@@ -23,14 +23,25 @@ class Info(Value):
 
 
 def info(architecture: PathLike, *, classes: int = 3, size: Size | None = None) -> Info:
-    """A network's parts, parameters and multiply-adds."""
+    """A network's parts, parameters and multiply-adds.
+
+    Args:
+        architecture: A preset's name, or a YAML file.
+        classes: The number of classes.
+        size: The input, such as 320 or "448x256", in place of the architecture's.
+
+    Example:
+        >>> api.info("smd-yolo").params
+        3757280
+    """
     from nas_mask.metrics.cost import count_params, macs_by_module
+    from nas_mask.models.folding import reparameterized
     from nas_mask.models.layout import named_parts
     from nas_mask.models.network import Network
     from nas_mask.models.presets import load_architecture
 
     design = load_architecture(architecture, size)
-    network = Network(design, Options.of(classes=classes).classes)
+    network = reparameterized(Network(design, Options.of(classes=classes).classes))
     macs = macs_by_module(network)
     names = {module: name for name, module in network.named_modules()}
     parts = [

@@ -8,18 +8,23 @@ import os
 import time as clock
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nas_mask.api.arguments import Duration, Options, PathLike
+from nas_mask.api.arguments import Duration, Options, PathLike, data_source
 from nas_mask.base.errors import UserError
 from nas_mask.base.progress import Watcher, unwatched
+from nas_mask.jobs.hooks import Callbacks, Hooks, Loggers
 from nas_mask.jobs.launcher import STORAGE_VARIABLE, Launcher
 from nas_mask.jobs.slurm import Allocation, Submission, submit_workers
 from nas_mask.search.experiment import read_request
 from nas_mask.search.front import Entry
 from nas_mask.search.front import front as read_front
 from nas_mask.search.picking import pick_winners
-from nas_mask.search.run import EVERY_JOB, SEARCH_JOBS, Budget, Run
+from nas_mask.search.run import EVERY_JOB, REPORT_FILE, SEARCH_JOBS, Budget, Run
 from nas_mask.search.status import Status, status_of
+
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
 
 DEFAULT_SECONDS = 1800.0
 DEFAULT_DEMO_SECONDS = 90.0
@@ -47,12 +52,45 @@ def search(
     wandb: str | None = None,
     init_only: bool = False,
     device: str = "auto",
+    sampler: "BaseSampler | None" = None,
+    callbacks: Callbacks = (),
+    loggers: Loggers = (),
     watch: Watcher = unwatched,
     started: float | None = None,
 ) -> list[Entry]:
-    """Searches a dataset, or runs an experiment file, and returns the front. The same call resumes.
+    """Searches for the best detectors, and returns the Pareto front. The same call resumes.
 
-    `time` bounds this call, counted from `started` if that is given; `trials` is the run's total.
+    Args:
+        data: A dataset, or an experiment file, whose settings these arguments override.
+        out: The run's folder.
+        time: A limit on this call; "30m" unless `trials` is given.
+        trials: The run's total of fully trained candidates.
+        trial_steps: A full trial's length; by default from the budget.
+        space: "default", "papers", "pretrained" or a YAML file.
+        objectives: Of "map", "map50", "latency", "params" and "macs".
+        target: Where latency is measured.
+        max_latency: No slower candidate is trained, in milliseconds.
+        max_params: No larger candidate is trained.
+        max_images: Trials fit on a sample of at most this many images.
+        workers: Trainings at a time on this machine.
+        gpus_per_trial: GPUs, or CPU ranks, for each trial.
+        strategy: "halving", "tpe" or "random". The last two train every candidate in full.
+        seed: Of the sampler and of every training.
+        labels: The label format, if the folder holds several.
+        storage: A PostgreSQL URL for the study.
+        wandb: A Weights & Biases project to log to.
+        init_only: Sets the run up for workers, and trains nothing.
+        device: "auto", "cpu" or "cuda".
+        sampler: An Optuna sampler, in place of the strategy's own.
+        callbacks: Lightning callbacks, of which each training gets copies; or a function that
+            makes them from a training's name.
+        loggers: Lightning loggers, likewise.
+        watch: Hears of progress.
+        started: When `time` began, if before this call.
+
+    Example:
+        >>> front = api.search("demo", "runs/a", trials=4, trial_steps=200)
+        >>> max(front, key=lambda entry: entry.map).checkpoint
     """
     started = started or clock.time()
     arguments = {
@@ -63,26 +101,32 @@ def search(
         "max_images": max_images,
     }  # fmt: skip
     request, beside = read_request(data, arguments)
-    device = Options.of(device=device).device
+    device, hooks = Options.of(device=device).device, Hooks(callbacks, loggers)
     default = DEFAULT_DEMO_SECONDS if request.data.path == "demo" else DEFAULT_SECONDS
     seconds = request.time or (None if request.trials else default)
     budget = Budget(trials=request.trials, seconds=seconds, wandb=request.wandb)
+    _check_sampler(sampler)
     if init_only:
         from nas_mask.search.setup import set_up
 
+        if hooks or sampler:
+            raise UserError(
+                "a run stores no code: give the sampler, callbacks and loggers to worker"
+            )
         return read_front(set_up(Path(out), request, beside, budget)[0])
     with Launcher() as launcher:
         from nas_mask.analysis.report import write_report
-        from nas_mask.search.participation import Participant
+        from nas_mask.search.loop import close_search, run_search
+        from nas_mask.search.node import Node
         from nas_mask.search.setup import set_up
         from nas_mask.search.storage import full_url
 
         deadline = started + seconds if seconds else None
         run, dataset = set_up(Path(out), request, beside, budget.replace(deadline=deadline))
-        participant = Participant.join(run, dataset, launcher, device, request.workers, watch)
+        node = Node.join(run, dataset, launcher, device, request.workers, watch, hooks)
         url = full_url(run.budget.storage, request.storage)
-        participant.search(url, deadline or math.inf, SEARCH_JOBS)
-    best = participant.close()
+        run_search(node, url, deadline or math.inf, SEARCH_JOBS, sampler)
+    best = close_search(run)
     write_report(run, dataset)
     return best
 
@@ -95,10 +139,23 @@ def worker(
     data: PathLike | None = None,
     storage: str | None = None,
     device: str = "auto",
+    sampler: "BaseSampler | None" = None,
+    callbacks: Callbacks = (),
+    loggers: Loggers = (),
     watch: Watcher = unwatched,
     started: float | None = None,
 ) -> Status:
-    """Joins a run from any node, and works until it has nothing more to do."""
+    """Joins a run from any node, and works until the run has nothing more to do.
+
+    Args:
+        run: The run's folder.
+        time: A limit on this call.
+        data: Where the run's dataset lies on this machine, if it has moved.
+        workers, storage, device, sampler, callbacks, loggers, watch, started: As for `search`.
+
+    Example:
+        >>> api.worker("runs/a", time="4h").trials.complete
+    """
     started = started or clock.time()
     options, joined = Options.of(time=time, workers=workers, device=device), Run(run)
     budget, deadline = joined.budget, options.deadline(started)
@@ -106,17 +163,23 @@ def worker(
         deadline = min(deadline, budget.deadline)
     elif budget.seconds and not options.time:
         deadline = started + budget.seconds
+    _check_sampler(sampler)
+    joined.output(REPORT_FILE)
     with Launcher() as launcher:
         from nas_mask.analysis.report import write_report
-        from nas_mask.search.participation import Participant
+        from nas_mask.search.loop import close_search, run_search
+        from nas_mask.search.node import Node
         from nas_mask.search.storage import full_url
 
-        dataset = joined.dataset_here(data)
-        participant = Participant.join(joined, dataset, launcher, options.device, workers, watch)
-        participant.search(full_url(budget.storage, storage), deadline, EVERY_JOB)
+        dataset, hooks = (
+            joined.dataset_here(data_source(data) if data else None),
+            Hooks(callbacks, loggers),
+        )
+        node = Node.join(joined, dataset, launcher, options.device, workers, watch, hooks)
+        run_search(node, full_url(budget.storage, storage), deadline, EVERY_JOB, sampler)
     # The last one out closes; before that, other trials would disturb the quiet pass.
     if not status_of(joined).workers:
-        participant.close()
+        close_search(joined)
         write_report(joined, dataset)
     return status_of(joined)
 
@@ -131,10 +194,28 @@ def submit(
     time: Duration = "4h",
     partition: str | None = None,
     account: str | None = None,
+    data: PathLike | None = None,
     storage: str | None = None,
     dry_run: bool = False,
 ) -> Submission:
-    """Starts `workers` Slurm jobs that each run `worker`, and requeue when pre-empted."""
+    """Starts a Slurm array of jobs that each run `worker`, and requeue when pre-empted.
+
+    Args:
+        run: The run's folder.
+        workers: Jobs in the array.
+        gpus: GPUs for each job; 0 for CPU nodes.
+        cpus: Cores for each job; by default 6 a GPU.
+        memory_gb: Memory for each job.
+        time: Each job's time limit, at which it requeues.
+        partition: The Slurm partition.
+        account: The Slurm account.
+        data: Where the run's dataset lies on the nodes, if it has moved.
+        storage: The study's PostgreSQL URL, with its password.
+        dry_run: Returns the job's script without sending it.
+
+    Example:
+        >>> api.submit("runs/a", workers=8, partition="gpu").jobs
+    """
     wishes = {"workers": workers, "gpus": gpus, "cpus": cpus, "memory_gb": memory_gb, "time": time}
     allocation = Allocation.parse(wishes | {"partition": partition, "account": account})
     joined = Run(run)
@@ -144,11 +225,20 @@ def submit(
         )
     if storage:
         os.environ[STORAGE_VARIABLE] = storage  # Slurm passes it on without a file
-    return submit_workers(joined.folder, allocation, [] if gpus else ["--device", "cpu"], dry_run)
+    options = [] if gpus else ["--device", "cpu"]
+    options += ["--data", os.path.abspath(data)] if data else []
+    return submit_workers(joined.folder, allocation, options, dry_run)
 
 
 def status(run: PathLike) -> Status:
-    """Progress, workers, and failures with their causes."""
+    """A run's progress, its workers, and its failures with their causes.
+
+    Args:
+        run: The run's folder.
+
+    Example:
+        >>> api.status("runs/a").trials.complete
+    """
     return status_of(Run(run))
 
 
@@ -165,31 +255,53 @@ def finalize(
     workers: int | None = None,
     data: PathLike | None = None,
     device: str = "auto",
+    callbacks: Callbacks = (),
+    loggers: Loggers = (),
     watch: Watcher = unwatched,
 ) -> list[Entry]:
-    """Trains winners in full, on all of train. `time` is each one's length. It resumes."""
+    """Trains a run's winners in full, on all of train. The same call resumes.
+
+    Args:
+        run: The run's folder.
+        trial: The winners' numbers. By default, the front's knee.
+        max_latency: Picks the most accurate model within this many milliseconds.
+        target: The target whose front is picked from.
+        epochs, steps, time: Each training's length, as one of these.
+        devices: GPUs, or CPU ranks, for each training.
+        data: Where the run's dataset lies on this machine, if it has moved.
+        workers, device, callbacks, loggers, watch: As for `search`.
+
+    Example:
+        >>> (finalist,) = api.finalize("runs/a", max_latency=3, time="15m")
+    """
     options = Options.of(
         max_latency=max_latency, target=target, epochs=epochs, steps=steps, time=time,
         devices=devices, workers=workers, device=device,
     )  # fmt: skip
     options.require_one_length()
-    opened = Run(run)
-    winners = pick_winners(
-        opened,
-        [trial] if isinstance(trial, int) else trial,
-        max_latency,
-        options.target,
-        prefer_finalists=False,
-    )
+    opened, numbers = Run(run), [trial] if isinstance(trial, int) else trial
+    winners = pick_winners(opened, numbers, max_latency, options.target, prefer_finalists=False)
+    opened.output(REPORT_FILE)
     with Launcher() as launcher:
         from nas_mask.analysis.report import write_report
         from nas_mask.search.finalists import train_finalists
-        from nas_mask.search.participation import Participant
+        from nas_mask.search.node import Node
 
-        dataset = opened.dataset_here(data)
-        participant = Participant.join(
-            opened, dataset, launcher, options.device, workers, watch, devices, most=len(winners)
+        dataset, hooks = (
+            opened.dataset_here(data_source(data) if data else None),
+            Hooks(callbacks, loggers),
         )
-        trained = train_finalists(participant, winners, epochs, steps, options.time)
+        node = Node.join(
+            opened, dataset, launcher, options.device, workers, watch, hooks, devices, len(winners)
+        )
+        trained = train_finalists(node, winners, epochs, steps, options.time)
     write_report(opened, dataset)
     return trained
+
+
+def _check_sampler(sampler: object) -> None:
+    if sampler is not None:
+        from optuna.samplers import BaseSampler
+
+        if not isinstance(sampler, BaseSampler):
+            raise UserError(f"sampler: {sampler!r} is not an instance of an Optuna sampler")

@@ -18,7 +18,7 @@ from nas_mask.deploy.benchmark import Speed, bench_export, bench_models
 from nas_mask.deploy.detector import Detector
 from nas_mask.deploy.evaluation import detect_images, score_split
 from nas_mask.deploy.export import Exported, Exporter, export_output, format_names
-from nas_mask.jobs.records import JOB_FILE, MODEL_FILE
+from nas_mask.jobs.job import JOB_FILE, MODEL_FILE
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.models.detections import SCORING_THRESHOLD, as_records
 

@@ -1,4 +1,4 @@
-"""The error for a user's mistake."""
+"""The errors that the package raises."""
 
 import difflib
 import importlib
@@ -10,8 +10,20 @@ class UserError(Exception):
     """A mistake that the user can mend. The message names the file, the cause and the mend."""
 
 
-class DiskError(UserError):
-    """A file could not be written. No trial is to blame, so it stops the command."""
+class SurroundingsError(UserError):
+    """A fault that no trial is to blame for. It stops the command, and leaves the trial open."""
+
+
+class DiskError(SurroundingsError):
+    """A file could not be written."""
+
+
+class MemoryShortError(Exception):
+    """A training ran out of memory, which its neighbours may have caused."""
+
+
+class DivergedError(Exception):
+    """The loss stopped being a number."""
 
 
 class Interrupted(BaseException):

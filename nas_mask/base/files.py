@@ -1,6 +1,7 @@
 """Bounded reads and atomic writes."""
 
 import csv
+import hashlib
 import json
 import os
 import uuid
@@ -42,6 +43,11 @@ def read_json(path: Path | str) -> Any:
         raise UserError(f"{path}: is not valid JSON ({error})") from error
     except RecursionError as error:
         raise UserError(f"{path}: is nested too deeply") from error
+
+
+def file_digest(path: Path | str) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 @contextmanager

@@ -5,7 +5,6 @@ still matches it is ever replaced or removed. Anything else in the way is refuse
 """
 
 import fcntl
-import hashlib
 import os
 import shutil
 import tempfile
@@ -14,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from nas_mask.base.errors import DiskError, UserError
-from nas_mask.base.files import read_json, write_json
+from nas_mask.base.files import file_digest, read_json, write_json
 from nas_mask.base.signals import StopRequest
 
 LEDGER_FILE = ".nas-mask.json"
@@ -128,11 +127,10 @@ class Output:
         return ledger
 
     def _digest(self, path: Path) -> str:
-        with open(path, "rb") as file:
-            stat = os.fstat(file.fileno())
-            version = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
-            if version not in self._digests:
-                self._digests[version] = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        stat = path.stat()
+        version = (stat.st_ino, stat.st_size, stat.st_ctime_ns)
+        if version not in self._digests:
+            self._digests[version] = file_digest(path)
         return self._digests[version]
 
     @contextmanager
@@ -165,12 +163,12 @@ class OutputFile(Output):
 
     @staticmethod
     def adopt(path: Path, kind: str) -> None:
-        """Enters a file that is known to be ours, but is older than the ledger."""
+        """Enters a file, if there is one, that is known to be ours but is older than the ledger."""
         ledger = path.with_name(LEDGER_FILE)
         with _locked(path.parent):
-            entries = read_json(ledger) if ledger.exists() else {}
-            digest = hashlib.sha256(path.read_bytes()).hexdigest()[:32]
-            write_json(ledger, {f"{kind}:{path.name}": {path.name: [digest]}} | entries, None)
+            if path.is_file():
+                entry = {f"{kind}:{path.name}": {path.name: [file_digest(path)]}}
+                write_json(ledger, entry | (read_json(ledger) if ledger.exists() else {}), None)
 
 
 def refuse_occupied(folder: Path, names: Iterable[str]) -> None:

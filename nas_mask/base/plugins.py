@@ -13,7 +13,14 @@ PLUGINS_VARIABLE = "NAS_MASK_PLUGINS"
 
 
 def use_plugin(name: str | Path) -> None:
-    """Runs a `.py` file or imports a module, here and in every trial started from here."""
+    """Runs a `.py` file or imports a module, here and in every trial started from here.
+
+    Args:
+        name: The file or module, which adds blocks or backends to their registries.
+
+    Example:
+        >>> api.use_plugin("my_blocks.py")
+    """
     name = os.path.abspath(name) if str(name).endswith(".py") else str(name)
     _load(name)
     os.environ[PLUGINS_VARIABLE] = os.pathsep.join(dict.fromkeys([*_named(), name]))

@@ -50,7 +50,18 @@ def compare(
             started=STARTED,
         )  # fmt: skip
         shown.show(
-            result, tables("compare").comparison, command_on(run, "export", "--out", "shipped")
+            result,
+            tables("compare").comparison,
+            command_on(
+                run,
+                "export",
+                "--out",
+                "shipped",
+                trial=trial and trial[:1],
+                data=data,
+                plugin=plugin,
+                **{"max-latency": max_latency},
+            ),
         )
     if result.passed is False:
         raise Exit(1)

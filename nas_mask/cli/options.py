@@ -18,14 +18,16 @@ app = typer.Typer(
 Data = Annotated[
     str,
     Argument(
-        metavar="DATA", help="A dataset's folder or descriptor, an experiment file, or 'demo'."
+        metavar="DATA", help="A dataset's folder, zip or label file, an experiment file, or 'demo'."
     ),
 ]
 Arch = Annotated[
     str,
     Argument(metavar="ARCH", help="A preset, such as nano or smd-yolo, or an architecture YAML."),
 ]
-Model = Annotated[Path, Argument(metavar="MODEL", help="A .ckpt, .onnx or .ncnn.param file.")]
+Model = Annotated[
+    Path, Argument(metavar="MODEL", help="A checkpoint, an export, or an Ultralytics ONNX file.")
+]
 Run = Annotated[Path, Argument(metavar="RUN", help="A search's folder.")]
 Source = Annotated[
     str, Argument(metavar="SOURCE", help="An image, a folder, a video, or a camera's number.")
@@ -41,14 +43,20 @@ Size = Annotated[
 ]
 Classes = Annotated[int, Option(help="The number of classes.")]
 Seeds = Annotated[int, Option(help="Trainings of each model.")]
-Labels = Annotated[str | None, Option(help="voc, yolo or coco, if the folder holds several.")]
+Labels = Annotated[
+    str | None,
+    Option(help="The label format, such as voc, yolo or coco, if the folder holds several."),
+]
 Device = Annotated[str, Option(help="Train on auto, cpu or cuda.")]
 Workers = Annotated[
     int | None, Option(help="Trainings at a time on this machine. Default: as many as fit.")
 ]
 Target = Annotated[
     str | None,
-    Option(help="Time on onnx-cpu, ncnn-cpu, torch-cpu, torch-cuda or 'command:PROGRAM'."),
+    Option(
+        help="Time on FORMAT-DEVICE, such as onnx-cpu, openvino-int8-cpu, ncnn-cpu-4threads or "
+        "torch-cuda; or on 'command:PROGRAM'."
+    ),
 ]
 MaxLatency = Annotated[
     float | None, Option(metavar="MS", help="The most accurate model within this latency.")
@@ -72,5 +80,6 @@ CacheDir = Annotated[
     Option(help="A node-local folder for decoded images. Default: in the temporary folder."),
 ]
 Plugins = Annotated[
-    list[str] | None, Option("--plugin", help="Your own .py file or module that adds blocks.")
+    list[str] | None,
+    Option("--plugin", help="Your own .py file or module that adds blocks or runtimes."),
 ]

@@ -25,6 +25,10 @@ def tables(group: str) -> Any:
     return importlib.import_module(f"nas_mask.cli.tables.{group}")
 
 
-def command_on(run: Path, command: str, *more: str) -> str:
-    """A command line to suggest."""
-    return shlex.join(["nas-mask", command, str(run), *more])
+def command_on(run: Path, command: str, *more: str, **options: object) -> str:
+    """A command line to suggest. `options` that are set are carried over, such as `data`."""
+    values = {name: own if isinstance(own, list) else [own] for name, own in options.items() if own}
+    carried = [
+        word for name, own in values.items() for one in own for word in (f"--{name}", str(one))
+    ]
+    return shlex.join(["nas-mask", command, str(run), *more, *carried])

@@ -68,14 +68,14 @@ def search(
             shown.show(
                 best,
                 lambda _: [f"{out} is ready."],
-                command_on(out, "submit", "--workers", "4"),
-                command_on(out, "worker"),
+                command_on(out, "submit", "--workers", "4", plugin=plugin),
+                command_on(out, "worker", plugin=plugin),
             )
             return
         steps = [
-            command_on(out, "finalize"),
-            command_on(out, "compare"),
-            command_on(out, "export", "--out", "shipped"),
+            command_on(out, "finalize", plugin=plugin),
+            command_on(out, "compare", plugin=plugin),
+            command_on(out, "export", "--out", "shipped", plugin=plugin),
         ]
         shown.show(
             best,
@@ -119,6 +119,7 @@ def submit(
     time: Annotated[str, Option(help="Each job's time limit; it requeues at the limit.")] = "4h",
     partition: str | None = None,
     account: str | None = None,
+    data: o.MovedData = None,
     storage: o.Storage = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the job without sending it.")] = False,
     cache_dir: o.CacheDir = None,
@@ -129,7 +130,7 @@ def submit(
     with screen(json, cache_dir, plugin) as shown:
         result = api.submit(
             run, workers=workers, gpus=gpus, cpus=cpus, memory_gb=memory_gb, time=time,
-            partition=partition, account=account, storage=storage, dry_run=dry_run,
+            partition=partition, account=account, data=data, storage=storage, dry_run=dry_run,
         )  # fmt: skip
         shown.show(
             result, tables("search").submission, *([] if dry_run else [command_on(run, "status")])
@@ -169,5 +170,10 @@ def finalize(
             steps=steps, time=time, devices=devices, workers=workers, data=data, device=device,
             watch=shown.watch,
         )  # fmt: skip
-        shipping = command_on(run, "export", "--trial", str(trained[0].trial), "--out", "shipped")
-        shown.show(trained, tables("search").front, command_on(run, "compare"), shipping)
+        carried = {"data": data, "target": target, "plugin": plugin}
+        export = ("--trial", str(trained[0].trial), "--out", "shipped")
+        steps_next = (
+            command_on(run, "compare", **carried),
+            command_on(run, "export", *export, **carried),
+        )
+        shown.show(trained, tables("search").front, *steps_next)

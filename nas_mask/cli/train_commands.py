@@ -1,6 +1,5 @@
 """Commands about one network: describing and training it."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ from typer import Option
 from nas_mask import api
 from nas_mask.cli import options as o
 from nas_mask.cli.options import app
-from nas_mask.cli.running import STARTED, screen, tables
+from nas_mask.cli.running import STARTED, command_on, screen, tables
 
 
 @app.command()
@@ -58,5 +57,7 @@ def train(
         shown.show(
             result,
             tables("train").trained,
-            shlex.join(["nas-mask", "export", result.checkpoint, "--out", "shipped"]),
+            command_on(
+                Path(result.checkpoint), "export", "--out", "shipped", data=data, plugin=plugin
+            ),
         )

@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 from filelock import FileLock
 
-from nas_mask.base.errors import DiskError
+from nas_mask.base.errors import DiskError, SurroundingsError, UserError
 from nas_mask.base.files import replacing
 from nas_mask.base.machine import cache_dir, total_memory, usable_cores
 from nas_mask.data.dataset import Dataset
@@ -117,7 +117,11 @@ def _fetch_into(caches: Sequence[ImageCache], images: np.ndarray, threads: int) 
 
     def store(image: int) -> None:
         if missing := [cache for cache in caches if not cache._holds(image)]:
-            decoded = load_image(dataset.path(image), dataset.digests[image])
+            try:
+                decoded = load_image(dataset.path(image), dataset.digests[image])
+            except UserError as error:
+                advice = "Put the dataset back or name its new place, and run the command again"
+                raise SurroundingsError(f"{error}. {advice}") from error
             for cache in missing:
                 cache._write(image, decoded)
         for cache in caches:

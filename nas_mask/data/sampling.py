@@ -34,6 +34,8 @@ class Plan(NamedTuple):
     targets: np.ndarray  # [steps, most, 6] canvas, class, corners; padding has canvas -1
     counts: np.ndarray  # [steps] targets that are not padding
     images: np.ndarray  # [steps, batch, rows, columns] in the dataset
+    # [steps, batch, rows, columns, classes] whether a class is labelled there; 0 classes if all are
+    labelled: np.ndarray
 
 
 def crop_side(shapes: np.ndarray) -> int:
@@ -54,6 +56,7 @@ class Sampler:
         ranks: int = 1,
     ) -> None:
         self._images, self._cache, self._settings = images, cache, settings
+        self._dataset = dataset
         self._seed, self._rank, self._ranks = seed, rank, ranks
         self._sizes = cache.sizes[images]
         owner, rows = spans(dataset.starts, images)
@@ -72,12 +75,16 @@ class Sampler:
         self.crop = InputShape(*(min(side, most) for most in cache.shape))
         self._columns = settings.mosaic_tiles // 2
 
+    def canvas_at(self, progress: float) -> InputShape:
+        cropping = self._settings.crops and progress < self._settings.crops_until
+        return self.crop if cropping else self._cache.shape
+
     def plan(self, number: int, progress: float) -> Plan:
         """The batches from step `number * PLAN_STEPS` on, when `progress` of training is done."""
         settings = self._settings
         random = np.random.default_rng([self._seed, self._rank, number])
         cropping = settings.crops and progress < settings.crops_until
-        canvas = self.crop if cropping else self._cache.shape
+        canvas = self.canvas_at(progress)
         canvases, cells = PLAN_STEPS * settings.batch, settings.mosaic_tiles
         shape = (canvases, cells)
 
@@ -131,7 +138,14 @@ class Sampler:
             blends.astype(np.float32).reshape(*grid[:2], 2),
             *by_step(targets, mixed.reshape(PLAN_STEPS, settings.batch)),
             shown,
+            self._labelled(shown, mixed.reshape(grid[:2])),
         )
+
+    def _labelled(self, shown: np.ndarray, mixed: np.ndarray) -> np.ndarray:
+        if self._dataset.source_classes.all():
+            return np.ones((*shown.shape, 0), bool)
+        own = self._dataset.labelled(shown)
+        return own & (np.roll(own, 1, axis=1) | ~mixed[..., None, None, None])
 
     def _in_epoch_order(self, number: int) -> np.ndarray:
         """One image per canvas, so that all ranks together see every image once per epoch."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nas_mask.data.dataset import spans
+from nas_mask.data.visibility import MIN_BOX_SIDE
 
 _MIN_VISIBLE = 0.4
-_MIN_BOX_SIDE = 2
 
 
 class Objects(NamedTuple):
@@ -42,7 +42,7 @@ def visible_targets(
     boxes = _inside(np.concatenate([centres - shapes / 2, centres + shapes / 2], 1), window)
     hidden = _area(_inside(boxes, covers[canvas])) * ~own[shown][view]
     visible = (_area(boxes) - hidden) >= _MIN_VISIBLE * shapes.prod(axis=1)
-    visible &= (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= _MIN_BOX_SIDE
+    visible &= (boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= MIN_BOX_SIDE
     return np.column_stack([canvas, objects.labels[rows], boxes])[visible]
 
 

@@ -1,12 +1,14 @@
 """A fixed list of trainings, done by this process and by any workers that join."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.progress import Progress, Watcher
+from nas_mask.base.values import digest
 from nas_mask.jobs.board import Board
-from nas_mask.jobs.records import RESULT_FILE, Job, Result
+from nas_mask.jobs.job import JOB_FILE, RESULT_FILE, Job, Result
 from nas_mask.jobs.worker import Worker
 
 
@@ -14,7 +16,7 @@ class OutOfTimeError(UserError):
     """The time ran out with trainings still to do."""
 
 
-class _FixedAgenda:
+class _FixedScheduler:
     def __init__(self, board: Board, names: tuple[str, ...]) -> None:
         self._board, self.prefixes = board, names
 
@@ -31,6 +33,22 @@ class _FixedAgenda:
         return self.finished() == len(self.prefixes)
 
 
+def name_jobs(root: Path, parent: str, jobs: Sequence[Job], prefix: str = "") -> list[str]:
+    """A folder for each job: the one where the same work already lies, or else a new one.
+
+    Folders are matched by what they hold, so their names need not outlast a change of defaults.
+    """
+    stored = {
+        _identity(Job.load(p.parent)): p.parent.name
+        for p in root.glob(f"{parent}/{prefix}*/{JOB_FILE}")
+    }
+    return [f"{parent}/{stored.get(own, prefix + own)}" for own in map(_identity, jobs)]
+
+
+def _identity(job: Job) -> str:
+    return digest([job.spec.key, job.score_on, job.detailed])
+
+
 def run_jobs(
     board: Board,
     worker: Worker,
@@ -42,25 +60,25 @@ def run_jobs(
     """Trains those of `jobs` that have no result yet. Failures are returned, not raised."""
     with board.lock:
         for name, job in jobs.items():
-            if (earlier := Result.load(board.root / name)) and earlier.may_pass:
-                (board.root / name / RESULT_FILE).unlink()
+            if (earlier := Result.find(board.root / name)) and earlier.is_retryable:
+                board.retry(name)
             board.post(name, job)
-    agenda, began = _FixedAgenda(board, tuple(jobs)), time.time()
-    before = agenda.finished()
+    scheduler, began = _FixedScheduler(board, tuple(jobs)), time.time()
+    before = scheduler.finished()
 
     def tick(running: dict[str, float]) -> None:
-        finished = agenda.finished()
+        finished = scheduler.finished()
         done = min(len(jobs), finished + sum(running.values()))
         left = (
             (time.time() - began) * (len(jobs) - done) / (done - before) if done > before else None
         )
         watch(Progress(f"{what}: {finished} of {len(jobs)} trained", done / len(jobs), left))
 
-    if not agenda.is_done():
-        worker.work(agenda, lambda: deadline, tick)
-    if not agenda.is_done():
+    if not scheduler.is_done():
+        worker.work(scheduler, lambda: deadline, tick)
+    if not scheduler.is_done():
         raise OutOfTimeError(
-            f"the time ran out with {agenda.finished()} of {len(jobs)} {what} trained. "
+            f"the time ran out with {scheduler.finished()} of {len(jobs)} {what} trained. "
             "They are saved; run the same command again to go on"
         )
-    return {name: result for name in jobs if (result := Result.load(board.root / name))}
+    return {name: result for name in jobs if (result := Result.find(board.root / name))}

@@ -17,7 +17,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from nas_mask.base.files import write_json
-from nas_mask.jobs.records import JOB_FILE, RESULT_FILE, Job
+from nas_mask.jobs.job import JOB_FILE, RESULT_FILE, Job
 
 LEASE_VARIABLE = "NAS_MASK_LEASE_SECONDS"
 
@@ -62,7 +62,12 @@ class Board:
 
     def reopen(self, name: str) -> None:
         if not (self.root / name / RESULT_FILE).exists() and not self._path(name).exists():
-            self._write(Lease(name, Job.load(self.root / name).ranks))
+            self._write(Lease(name, Job.load(self.root / name).spec.ranks))
+
+    def retry(self, name: str) -> None:
+        """Opens a failed job again; it goes on from its state. Call it under the lock."""
+        (self.root / name / RESULT_FILE).unlink()
+        self.reopen(name)
 
     def leases(self) -> list[Lease]:
         return list(filter(None, map(self._read, sorted(self._folder.glob("[!.]*")))))
@@ -85,7 +90,7 @@ class Board:
         """Takes a job that nobody holds, or whose holder has died. Call it under the lock."""
         for lease in self.offered(prefixes, ranks):
             if (self.root / lease.job / RESULT_FILE).exists():
-                self.close(lease)
+                self.close(lease.job)
             elif not self.is_held(lease):
                 host, pid = socket.gethostname(), os.getpid()
                 mine = replace(lease, holder=self._name, host=host, space=self._space, pid=pid)
@@ -106,8 +111,8 @@ class Board:
         if self.renew(lease):
             self._write(replace(lease, holder="", crashes=lease.crashes + crashed))
 
-    def close(self, lease: Lease) -> None:
-        self._path(lease.job).unlink(missing_ok=True)
+    def close(self, name: str) -> None:
+        self._path(name).unlink(missing_ok=True)
 
     @contextmanager
     def promising_more(self) -> Iterator[None]:

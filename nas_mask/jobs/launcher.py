@@ -36,7 +36,8 @@ class Process:
     id: int
     heard: float = field(default_factory=time.monotonic)
     metrics: dict[str, float] = field(default_factory=dict)
-    fatal: str | None = None
+    fatal: str | None = None  # a fault of the surroundings
+    memory_short: str | None = None
     exit: int | None = None
 
 
@@ -122,7 +123,9 @@ class Launcher:
     def _send(self, **order: Any) -> None:
         assert self._server.stdin is not None
         with suppress(BrokenPipeError):  # the next poll reports it
-            self._server.stdin.write(json.dumps(order).encode() + b"\n")
+            unsent = memoryview(json.dumps(order).encode() + b"\n")
+            while unsent:  # a signal can cut a long write short
+                unsent = unsent[self._server.stdin.write(unsent) :]
 
 
 def _free_port() -> int:

@@ -34,7 +34,7 @@ def _preload() -> None:
     import torch
     import torch._dynamo  # optimisers import it on their first step
 
-    import nas_mask.jobs.trial  # noqa: F401
+    import nas_mask.jobs.runner  # noqa: F401
     from nas_mask.base.plugins import load_plugins
     from nas_mask.deploy.convert.onnx_graphs import quick_graph
     from nas_mask.metrics.cost import count_macs
@@ -43,7 +43,7 @@ def _preload() -> None:
 
     torch.set_num_threads(1)
     load_plugins()
-    network = Network(Architecture(size=64), classes=1)
+    network = Network(Architecture.parse({"size": 64}), classes=1)
     count_macs(network)
     quick_graph(network)
     __import__("onnxruntime")
@@ -53,10 +53,11 @@ def _preload() -> None:
 def _run_rank(order: dict[str, Any], rank: int, server: int) -> NoReturn:
     import torch
 
-    from nas_mask.base.errors import Interrupted, UserError
-    from nas_mask.jobs.records import LOG_FILE
-    from nas_mask.jobs.trial import Trial
-    from nas_mask.training.task import Placement
+    from nas_mask.base.errors import Interrupted, MemoryShortError, UserError
+    from nas_mask.jobs.hooks import Hooks
+    from nas_mask.jobs.job import LOG_FILE
+    from nas_mask.jobs.runner import JobRunner
+    from nas_mask.training.placement import Placement
 
     status = 1
     try:
@@ -80,11 +81,15 @@ def _run_rank(order: dict[str, Any], rank: int, server: int) -> NoReturn:
         def report(metrics: dict[str, float]) -> None:
             _emit(id=order["id"], metrics=metrics)
 
-        root = Path(order["root"])
-        wrote_result = Trial(root, folder, placement, **order["options"], report=report).run()
+        options = order["options"] | {"report": report}
+        if packed := options.pop("hooks", None):
+            options["hooks"] = Hooks.unpack(packed)
+        wrote_result = JobRunner(Path(order["root"]), folder, placement, **options).run()
         status = _OVER if wrote_result else 0
     except Interrupted:
         status = 0
+    except MemoryShortError as error:
+        _emit(id=order["id"], memory_short=str(error))
     except (UserError, OSError) as error:
         _emit(id=order["id"], fatal=str(error)[:2000])
     except BaseException:

@@ -2,32 +2,24 @@
 
 import os
 import signal
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from nas_mask.base.errors import Interrupted, UserError
-from nas_mask.base.progress import log
+from nas_mask.base.errors import Interrupted, MemoryShortError, UserError
 from nas_mask.base.signals import StopRequest
-from nas_mask.base.values import differences
-from nas_mask.data.dataset import DATASET_FILE, Dataset
+from nas_mask.data.cache import prepare_cache
+from nas_mask.data.dataset import Dataset
+from nas_mask.data.shape import InputShape
+from nas_mask.jobs.hooks import Hooks
+from nas_mask.jobs.job import LOG_FILE, RESULT_FILE, Job, Result
 from nas_mask.jobs.launcher import Launcher
-from nas_mask.jobs.records import (
-    JOB_FILE,
-    LOG_FILE,
-    MODEL_FILE,
-    RESULT_FILE,
-    RUN_FILE,
-    Job,
-    Result,
-)
 from nas_mask.jobs.resources import Slot
-from nas_mask.jobs.trial import Trial
-from nas_mask.training.task import STATE_FILE, Placement
-
-Report = Callable[[dict[str, float]], None]
+from nas_mask.jobs.runner import JobRunner
+from nas_mask.jobs.training_folder import set_up_training
+from nas_mask.training.callbacks.logging import Report
+from nas_mask.training.placement import Placement
 
 
 def train_in_folder(
@@ -37,6 +29,7 @@ def train_in_folder(
     slot: Slot,
     started: float,
     wandb: str | None,
+    hooks: Hooks,
     report: Report,
 ) -> Result:
     """On several nodes, every node makes this call with the same shared folder."""
@@ -52,47 +45,28 @@ def train_in_folder(
         raise UserError(f"{folder}: cannot be written ({error.strerror})") from error
     with alone:
         with FileLock(folder / ".setup.lock"):
-            _set_up(folder, job, dataset)
+            used = set_up_training(folder, job, dataset)
         if not (folder / RESULT_FILE).exists():
-            if slot.ranks * slot.nodes == 1:
-                placement = Placement("cuda" if slot.gpus else "cpu")
-                Trial(folder, folder, placement, None, wandb, started, report).run()
-            else:
-                _run_ranks(folder, _for_node(slot, node), started, wandb, report)
+            prepare_cache(used, [InputShape.parse(job.spec.architecture["size"])], bool(slot.gpus))
+            try:
+                if slot.ranks * slot.nodes == 1:
+                    placement = Placement("cuda" if slot.gpus else "cpu")
+                    place = dataset.place
+                    JobRunner(folder, folder, placement, place, wandb, hooks, started, report).run()
+                else:
+                    options = {"data_place": dataset.place, "wandb": wandb, "started": started}
+                    _run_ranks(folder, _for_node(slot, node), hooks, options, report)
+            except MemoryShortError as error:
+                advice = "Its state is kept; free some memory, or lower the batch in another --out"
+                raise UserError(f"{folder}: the training ran {error}. {advice}") from error
     # The first node writes the result while the others have already finished.
     with FileLock(folder / ".node0.lock"):
-        result = Result.load(folder)
+        result = Result.find(folder)
     if result is None:
         raise UserError(f"{folder}: a rank died; see {LOG_FILE}. The same command resumes")
     if result.state != "complete":
         raise UserError(f"{folder}: the training failed: {result.cause}")
     return result
-
-
-def _set_up(folder: Path, job: Job, dataset: Dataset) -> None:
-    result = Result.load(folder)
-    holds_work = (folder / STATE_FILE).exists() or (folder / MODEL_FILE).exists()
-    if (folder / RUN_FILE).exists() or (holds_work and not (folder / JOB_FILE).exists()):
-        raise UserError(f"{folder}: holds other work; choose another --out")
-    if holds_work:
-        before = Job.load(folder)
-        longer = (job.steps or 0) > (before.steps or 1e18) or (job.seconds or 0) > (
-            before.seconds or 1e18
-        )
-        comparable = before.replace(steps=job.steps, seconds=job.seconds) if longer else before
-        changes = differences(comparable.to_json(), job.to_json())
-        if changes := changes + Dataset.load(folder / DATASET_FILE).differences(dataset):
-            raise UserError(
-                f"{folder}: holds another training ({'; '.join(changes)}). Choose another --out"
-            )
-        if longer:
-            log.warning("A longer training has another schedule, so it starts from the beginning.")
-            (folder / STATE_FILE).unlink(missing_ok=True)
-            result = None
-    if not (holds_work and result and result.state == "complete"):
-        (folder / RESULT_FILE).unlink(missing_ok=True)
-    dataset.save(folder / DATASET_FILE)
-    job.save(folder)
 
 
 def _for_node(slot: Slot, node: str) -> Slot:
@@ -107,9 +81,9 @@ def _for_node(slot: Slot, node: str) -> Slot:
     return replace(slot, environment={**meeting, "NODE_RANK": node})
 
 
-def _run_ranks(folder: Path, slot: Slot, started: float, wandb: str | None, report: Report) -> None:
+def _run_ranks(folder: Path, slot: Slot, hooks: Hooks, options: dict, report: Report) -> None:
     with Launcher() as launcher, StopRequest() as stop:
-        process = launcher.start(folder, folder, slot, started=started, wandb=wandb)
+        process = launcher.start(folder, folder, slot, hooks=hooks.pack(), **options)
         while process.exit is None:
             launcher.poll(0.2)
             if stop:
@@ -118,5 +92,7 @@ def _run_ranks(folder: Path, slot: Slot, started: float, wandb: str | None, repo
                 report(process.metrics)
     if process.fatal:
         raise UserError(process.fatal)
+    if process.memory_short:
+        raise MemoryShortError(process.memory_short)
     if stop and not (folder / RESULT_FILE).exists():
         raise Interrupted("The training was saved.", stop.received)

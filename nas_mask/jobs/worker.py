@@ -15,8 +15,8 @@ from nas_mask.base.errors import Interrupted, UserError
 from nas_mask.base.progress import log
 from nas_mask.base.signals import StopRequest
 from nas_mask.jobs.board import Board, Lease, lease_seconds
+from nas_mask.jobs.job import LOG_FILE, FailureKind, Result
 from nas_mask.jobs.launcher import Launcher, Process
-from nas_mask.jobs.records import LOG_FILE, Result
 from nas_mask.jobs.resources import Slot
 
 HANG_VARIABLE = "NAS_MASK_HANG_SECONDS"
@@ -25,7 +25,7 @@ _SAVE_GRACE = 4.0
 _IDLE_SECONDS = 0.5
 
 
-class Agenda(Protocol):
+class Scheduler(Protocol):
     """What there is to do. The worker holds the run's lock around `extend` and `settle`."""
 
     prefixes: tuple[str, ...]  # of the jobs that this worker takes
@@ -39,10 +39,10 @@ class Agenda(Protocol):
     def is_done(self) -> bool: ...
 
 
-def next_lease(board: Board, agenda: Agenda, ranks: int) -> Lease | None:
+def next_lease(board: Board, scheduler: Scheduler, ranks: int) -> Lease | None:
     """Of an open job, or else of a new one."""
-    lease = board.claim(agenda.prefixes, ranks)
-    return lease or (board.claim(agenda.prefixes, ranks) if agenda.extend() else None)
+    lease = board.claim(scheduler.prefixes, ranks)
+    return lease or (board.claim(scheduler.prefixes, ranks) if scheduler.extend() else None)
 
 
 @dataclass
@@ -57,20 +57,22 @@ class Worker:
         self._board, self._launcher, self._slots, self._options = board, launcher, slots, options
         self._running: dict[int, _Running] = {}
         self._lost: set[Lease] = set()
+        # Jobs that twice lacked memory. Their last try is alone, so no neighbour is to blame.
+        self._needing_room: set[str] = set()
         self._hang_seconds = float(os.environ.get(HANG_VARIABLE, 600))
 
     def work(
         self,
-        agenda: Agenda,
+        scheduler: Scheduler,
         deadline: Callable[[], float],
         tick: Callable[[dict[str, float]], None],
     ) -> None:
-        """Until the agenda is done or the deadline comes. `tick` hears each job's progress."""
+        """Until the scheduler is done or the deadline comes. `tick` hears each job's progress."""
         stopped = threading.Event()
         threading.Thread(target=self._beat, args=(stopped,), daemon=True).start()
         with StopRequest() as stop:
             try:
-                self._loop(agenda, lambda: bool(stop) or time.time() >= deadline(), tick)
+                self._loop(scheduler, lambda: bool(stop) or time.time() >= deadline(), tick)
             finally:
                 self._wind_down()
                 stopped.set()
@@ -78,7 +80,10 @@ class Worker:
             raise Interrupted("Running trainings were saved.", stop.received)
 
     def _loop(
-        self, agenda: Agenda, over: Callable[[], bool], tick: Callable[[dict[str, float]], None]
+        self,
+        scheduler: Scheduler,
+        over: Callable[[], bool],
+        tick: Callable[[dict[str, float]], None],
     ) -> None:
         looked = 0.0
         while not over():
@@ -90,9 +95,9 @@ class Worker:
                 try:
                     with self._board.lock.acquire(timeout=1, poll_interval=0.02):
                         for number in ended:
-                            self._collect(self._running.pop(number), agenda)
-                        self._fill(agenda, over)
-                        if not self._running and agenda.is_done():
+                            self._collect(self._running.pop(number), scheduler)
+                        self._fill(scheduler, over)
+                        if not self._running and scheduler.is_done():
                             return
                     looked = time.monotonic()
                 except Timeout:
@@ -100,21 +105,26 @@ class Worker:
             running = self._running.values()
             tick({own.lease.job: own.process.metrics.get("progress", 0) for own in running})
 
-    def _fill(self, agenda: Agenda, over: Callable[[], bool]) -> None:
+    def _fill(self, scheduler: Scheduler, over: Callable[[], bool]) -> None:
         for number, slot in enumerate(self._slots):
             if number in self._running or over():
                 continue
-            lease = next_lease(self._board, agenda, slot.ranks)
+            if any(own.lease.job in self._needing_room for own in self._running.values()):
+                return
+            lease = next_lease(self._board, scheduler, slot.ranks)
             if lease is None:
+                return
+            if lease.job in self._needing_room and self._running:
+                self._board.release(lease)
                 return
             root = self._board.root
             process = self._launcher.start(root, root / lease.job, slot, **self._options)
             self._running[number] = _Running(lease, process)
 
-    def _collect(self, running: _Running, agenda: Agenda) -> None:
+    def _collect(self, running: _Running, scheduler: Scheduler) -> None:
         lease, process = running.lease, running.process
         folder = self._board.root / lease.job
-        result = Result.load(folder)
+        result = Result.find(folder)
         if result is None:
             if not self._board.renew(lease):
                 return
@@ -124,19 +134,22 @@ class Worker:
                 self._board.release(lease, crashed)
                 if process.fatal:
                     raise UserError(process.fatal)
-                log.warning("%s %s; it goes on from its checkpoint.", lease.job, _ending(process))
+                failure, ending = _ending(process)
+                if failure != "error" and lease.crashes + crashed == MAX_CRASHES - 1:
+                    self._needing_room.add(lease.job)
+                log.warning("%s: %s; it goes on from its checkpoint.", lease.job, ending)
                 return
-            cause = f"{_ending(process)}, {MAX_CRASHES} times; see {lease.job}/{LOG_FILE}"
+            failure, ending = _ending(process)
+            cause = f"{ending}; {MAX_CRASHES} times, see {lease.job}/{LOG_FILE}"
             if running.hung:
-                cause = f"timed out: no progress for {self._hang_seconds:g} s"
-            result = Result(
-                state="failed", cause=cause, finished=time.time(), host=socket.gethostname()
-            )
+                failure, cause = "timed_out", f"timed out: no progress for {self._hang_seconds:g} s"
+            host, now = socket.gethostname(), time.time()
+            result = Result(state="failed", failure=failure, cause=cause, finished=now, host=host)
             result.save(folder)
         for leftover in folder.glob(".*.ckpt"):
             leftover.unlink()
-        self._board.close(lease)
-        agenda.settle(lease.job, result)
+        self._board.close(lease.job)
+        scheduler.settle(lease.job, result)
 
     def _end_strays(self) -> None:
         for own in self._running.values():
@@ -148,7 +161,7 @@ class Worker:
     def _beat(self, stopped: threading.Event) -> None:
         while not stopped.wait(lease_seconds() / 12):
             for own in list(self._running.values()):
-                if not self._board.renew(own.lease) and not Result.load(
+                if not self._board.renew(own.lease) and not Result.find(
                     self._board.root / own.lease.job
                 ):
                     self._lost.add(own.lease)
@@ -168,9 +181,11 @@ class Worker:
         self._running.clear()
 
 
-def _ending(process: Process) -> str:
+def _ending(process: Process) -> tuple[FailureKind, str]:
+    if process.memory_short:
+        return "out_of_memory", process.memory_short
     if process.exit == -signal.SIGKILL:
-        return "was killed, perhaps for lack of memory"
+        return "killed", "was killed, perhaps for lack of memory"
     if process.exit and process.exit < 0:
-        return f"died of {signal.Signals(-process.exit).name}"
-    return "crashed" if process.exit else "was stopped"
+        return "error", f"died of {signal.Signals(-process.exit).name}"
+    return "error", "crashed" if process.exit else "was stopped"

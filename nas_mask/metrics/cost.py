@@ -1,4 +1,4 @@
-"""Parameters and multiply-adds."""
+"""Parameters and multiply-adds, after re-parameterisation. Batch norms count, as in papers."""
 
 import copy
 import warnings
@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from nas_mask.models.folding import reparameterized
 from nas_mask.models.network import Network
 from nas_mask.models.upsampling import Carafe
 
 
 def count_params(module: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in module.parameters())
+    return sum(parameter.numel() for parameter in reparameterized(module).parameters())
 
 
 def macs_by_module(network: Network) -> dict[str, int]:
@@ -22,7 +23,7 @@ def macs_by_module(network: Network) -> dict[str, int]:
         import thop
 
     # thop leaves its counters in the module, and knows neither subclasses nor CARAFE.
-    probe = copy.deepcopy(network).cpu().eval()
+    probe = copy.deepcopy(reparameterized(network)).cpu().eval()
     counted: dict[nn.Module, int] = {}
 
     def count(module: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nas_mask.base.errors import UserError
+from nas_mask.base.errors import SurroundingsError, UserError
 from nas_mask.data.letterbox import GREY, PIXEL_SCALE
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.attention import ATTENTION
@@ -74,7 +74,8 @@ class TimmBackbone(nn.Module):
             self.body = timm.create_model(name, pretrained, features_only=True, out_indices=levels)
         except Exception as error:  # timm and the hub client raise many kinds
             wanted = "with its pretrained weights" if pretrained else "as a backbone"
-            raise UserError(f"timm model '{name}' cannot be loaded {wanted}: {error}") from error
+            kind = SurroundingsError if pretrained else UserError
+            raise kind(f"timm model '{name}' cannot be loaded {wanted}: {error}") from error
         details: Any = self.body.feature_info
         if tuple(details.reduction()) != architecture.strides:
             raise UserError(f"timm model '{name}' has no features at {architecture.strides}")

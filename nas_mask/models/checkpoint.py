@@ -4,27 +4,28 @@ import io
 import pickle
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import write_bytes
+from nas_mask.base.formats import upgrade, version_of
 from nas_mask.data.anchors import STOCK_ANCHORS, fit_anchors
 from nas_mask.data.dataset import Dataset
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.decoding import HEADS
+from nas_mask.models.detections import detection_cap
 from nas_mask.models.network import Network
 from nas_mask.models.signature import Signature
 
-FORMAT = 1
 _ANCHOR_FREE_PRIOR = 2.5  # in strides
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
     buffer = io.BytesIO()
-    torch.save({"format": FORMAT, **content}, buffer)
+    torch.save({"format": version_of("checkpoint"), **content}, buffer)
     write_bytes(path, buffer.getbuffer())
 
 
@@ -38,9 +39,7 @@ def load_tensors(path: Path, key: str) -> dict[str, Any]:
         raise UserError(f"{path}: is cut short, damaged, or not a nas-mask checkpoint") from None
     if not isinstance(content, dict) or key not in content or "format" not in content:
         raise UserError(f"{path}: is not a nas-mask model checkpoint")
-    if content["format"] != FORMAT:
-        raise UserError(f"{path}: has format {content['format']}; upgrade nas-mask to read it")
-    return content
+    return upgrade("checkpoint", content, path)
 
 
 def make_signature(
@@ -63,6 +62,11 @@ def make_signature(
     )
 
 
+class Adoption(NamedTuple):
+    share: float  # of the weights that were copied, apart from the prediction layers
+    fresh: tuple[str, ...]  # what keeps its random start, in words
+
+
 @dataclass
 class Model:
     network: Network
@@ -79,7 +83,8 @@ class Model:
         """Ready to train: anchors fitted, and pretrained weights loaded if it asks for them."""
         shapes = dataset.box_shapes(images, architecture.size)
         network = Network(architecture, len(dataset.classes), fetch_weights=True)
-        return cls(network, make_signature(architecture, dataset.classes, shapes), {})
+        signature = make_signature(architecture, dataset.classes, shapes)
+        return cls(network, signature.replace(max_detections=detection_cap(dataset)), {})
 
     def save(self, path: Path) -> None:
         weights = {name: t.cpu().contiguous() for name, t in self.network.state_dict().items()}
@@ -102,8 +107,8 @@ class Model:
             raise UserError(f"{path}: its weights do not fit its architecture") from error
         return cls(network.eval(), signature, content["origin"])
 
-    def adopt(self, donor: "Model") -> float:
-        """Copies every tensor that fits, matching classes by name. Returns the share copied."""
+    def adopt(self, donor: "Model") -> Adoption:
+        """Copies every tensor that fits, matching classes by name."""
         own, given = self.network.state_dict(), donor.network.state_dict()
         head = HEADS[self.signature.head]
         shared = [name for name in self.signature.classes if name in donor.signature.classes]
@@ -112,16 +117,25 @@ class Model:
             classes = [head.first_class + signature.classes.index(name) for name in shared]
             return [*range(head.first_class), *classes]
 
-        copied = 0
-        for name in own.keys() & given.keys():
-            target, source = own[name], given[name]
-            if ".prediction." not in name:
-                copied += target.copy_(source).numel() if target.shape == source.shape else 0
+        copied, fresh = 0, []
+        for name, target in own.items():
+            source, predicts = given.get(name), ".prediction." in name
+            if source is not None and not predicts and target.shape == source.shape:
+                copied += target.copy_(source).numel()
             elif (
-                donor.signature.head == self.signature.head and target.shape[1:] == source.shape[1:]
+                source is not None
+                and predicts
+                and donor.signature.head == self.signature.head
+                and target.shape[1:] == source.shape[1:]
             ):
                 target, source = (
                     t.unflatten(0, (head.priors_per_cell, -1)) for t in (target, source)
                 )
                 target[:, rows(self.signature)] = source[:, rows(donor.signature)]
-        return copied / sum(tensor.numel() for tensor in own.values())
+            else:
+                fresh.append(
+                    "the prediction layers" if predicts else f"parts of the {name.split('.')[0]}"
+                )
+        new_classes = [f"class '{name}'" for name in self.signature.classes if name not in shared]
+        share = copied / sum(tensor.numel() for tensor in own.values())
+        return Adoption(share, (*dict.fromkeys(fresh), *new_classes))

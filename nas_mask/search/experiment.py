@@ -28,17 +28,17 @@ def _objective(given: Any) -> str:
 
 
 class Experiment(Value):
-    """What a run is. None of it may change when the run resumes."""
+    """What a run is. When it resumes, only the data's place and a longer length may be new."""
 
     data: DataSource
-    space: str | dict[str, Any] = "default"
+    space: str | dict[str, Any] | None = None  # `default` for a new run
     objectives: Annotated[
         tuple[Annotated[str, BeforeValidator(_objective)], ...],
         BeforeValidator(listed),
         AfterValidator(lambda names: tuple(sorted(set(names), key=list(OBJECTIVES).index))),
         Field(min_length=1),
     ] = ("map", "latency", "params")
-    target: Annotated[str, BeforeValidator(target_name)] = "onnx-cpu"
+    target: str = "onnx-cpu"  # a plugin's, perhaps, which a reader of the run need not have
     max_latency: PositiveFloat | None = None
     max_params: Count | None = None
     strategy: Annotated[str, one_of("strategy", STRATEGIES)] | None = None
@@ -56,6 +56,7 @@ class Experiment(Value):
 class Request(Experiment):
     """An experiment, with what may differ each time that the command is run."""
 
+    target: Annotated[str, BeforeValidator(target_name)] = "onnx-cpu"
     time: Seconds | None = None
     trials: PositiveInt | None = None
     workers: PositiveInt | None = None

@@ -12,7 +12,8 @@ from nas_mask.base.values import Value
 from nas_mask.data.shape import Size
 from nas_mask.search.experiment import MAXIMISED, OBJECTIVES
 from nas_mask.search.pareto import non_dominated
-from nas_mask.search.run import FINALISTS, Record, Run, Timings
+from nas_mask.search.run import FINALISTS, Run, Timings
+from nas_mask.search.trial import Record
 
 
 class Entry(Value):
@@ -59,7 +60,7 @@ def make_entry(run: Run, record: Record, trial: Record, timings: Timings) -> Ent
         fps=1000 / latency,
         params=result.params,
         macs=result.macs,
-        size=record.job.architecture["size"],
+        size=record.job.spec.architecture["size"],
         checkpoint=os.path.join(run.board.root, record.checkpoint),
         target=timings.target,
         device=timings.device if retimed else measured.timing.device,
@@ -68,11 +69,14 @@ def make_entry(run: Run, record: Record, trial: Record, timings: Timings) -> Ent
     )
 
 
-def complete_trials(run: Run) -> list[Record]:
-    return [record for record in run.records() if record.state == "complete"]
+def complete_trials(run: Run, trial_steps: int | None = None) -> list[Record]:
+    """Those of one length, since no front may mix two: by default the longest that has any."""
+    done = [record for record in run.records() if record.state == "complete"]
+    trial_steps = trial_steps or max((record.job.steps for record in done), default=0)
+    return [record for record in done if record.job.steps == trial_steps]
 
 
-def entries(run: Run, target: str | None = None) -> list[Entry]:
+def entries(run: Run, target: str | None = None, trial_steps: int | None = None) -> list[Entry]:
     """Every complete trial that has a latency for `target` from one and the same device."""
     target = target or run.experiment.target
     timings = run.timings(target)
@@ -82,7 +86,9 @@ def entries(run: Run, target: str | None = None) -> list[Entry]:
         raise UserError(
             f"{run.folder}: is not timed on {target}; run nas-mask bench with that --target"
         )
-    found = [make_entry(run, record, record, timings) for record in complete_trials(run)]
+    found = [
+        make_entry(run, record, record, timings) for record in complete_trials(run, trial_steps)
+    ]
     own_target = target == run.experiment.target
     return [e for e in found if e.retimed or (own_target and e.device == timings.device)]
 

@@ -6,11 +6,13 @@ from itertools import compress
 import numpy as np
 
 from nas_mask.deploy.targets import time_networks
+from nas_mask.jobs.measuring import time_smallest
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.network import Network
 from nas_mask.search.front import Entry, complete_trials, costs, front_of, make_entry
 from nas_mask.search.pareto import best_layers
-from nas_mask.search.run import Record, Run, Timings
+from nas_mask.search.run import Run, Timings
+from nas_mask.search.trial import Record
 
 _SECONDS_EACH = 0.15
 # Near misses are timed too, since a better timing may put them on the front.
@@ -22,8 +24,7 @@ def calibrate(run: Run) -> Timings:
     target = run.experiment.target
     if timings := run.timings(target):
         return timings
-    # A small network proves that the target works before any trial depends on it.
-    timing = time_networks(target, [Network(Architecture(size=64), 1)])[0]
+    timing = time_smallest(target)
     with run.board.lock:
         if not (timings := run.timings(target)):
             timings = Timings(
@@ -35,7 +36,7 @@ def calibrate(run: Run) -> Timings:
 
 def time_records(run: Run, records: Sequence[Record], target: str) -> Timings:
     classes = len(run.dataset.classes)
-    networks = [Network(Architecture.parse(r.job.architecture), classes) for r in records]
+    networks = [Network(Architecture.parse(r.job.spec.architecture), classes) for r in records]
     measured = time_networks(target, networks, _SECONDS_EACH)
     return Timings(
         target=target,
@@ -48,7 +49,9 @@ def time_records(run: Run, records: Sequence[Record], target: str) -> Timings:
 def pass_seconds(run: Run, found: Sequence[Entry]) -> float:
     """About how long `retime_front` will take, generously."""
     chosen = compress(found, best_layers(costs(found, run.experiment.objectives), _AT_LEAST))
-    converting = 0.3 if run.experiment.target.startswith(("onnx", "torch")) else 2.0
+    converting = (
+        0.3 if run.experiment.target.startswith(("onnx-cpu", "onnx-cuda", "torch")) else 2.0
+    )
     return sum(converting + _SECONDS_EACH + 0.04 * entry.latency_ms for entry in chosen)
 
 

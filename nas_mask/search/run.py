@@ -3,44 +3,50 @@
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
+from nas_mask.base.formats import Stored
+from nas_mask.base.outputs import OutputFile
+from nas_mask.base.progress import log
 from nas_mask.base.values import Value, digest
-from nas_mask.base.yaml_files import read_yaml
 from nas_mask.data.dataset import DATASET_FILE, Dataset
+from nas_mask.data.source import DataSource
 from nas_mask.deploy.timing import COMMAND_PREFIX
 from nas_mask.jobs.board import Board
-from nas_mask.jobs.records import JOB_FILE, MODEL_FILE, RUN_FILE, Job, Result
+from nas_mask.jobs.job import JOB_FILE, RUN_FILE, Job, Result
 from nas_mask.search.experiment import Experiment
+from nas_mask.search.trial import Record, Trial
 
-FORMAT = 2
-_SHIPPED_WITH_FORMAT_1 = Path(__file__).with_name("format1.yaml")
-BUDGET_FILE, SAMPLE_FILE = "budget.json", "sample.npz"
+SAMPLE_FILE, REPORT_FILE, COMPARISON_FILE = "sample.npz", "report.html", "comparison.json"
 TRIALS, RUNGS, REPEATS, FINALISTS = "trials", "rungs", "repeats", "finalists"
 SEARCH_JOBS = (TRIALS, RUNGS, REPEATS)
 EVERY_JOB = ("",)
 
 
-class Settings(Value):
-    format: Literal[2] = 2
+class Settings(Stored):
+    KIND = "run"
+
     study: str
     experiment: Experiment  # with the space resolved
     fingerprint: str
-    # The shipped spaces and presets that the space drew on, as they were when the run began.
-    shipped: dict[str, dict[str, Any]]
+    space_digest: str | None = None  # of the space as the user wrote it
+    length_is_derived: bool = False  # from a budget, so that a far larger one may lengthen it
+    has_ledger: bool = True  # of its report; see `Run.output`
 
 
-class Budget(Value):
+class Budget(Stored):
     """From the latest `search` command, for the workers that join it."""
+
+    KIND = "budget"
 
     trials: int | None = None
     seconds: float | None = None
     deadline: float | None = None
+    may_lengthen: bool = False  # until the first worker has decided
     storage: str | None = None  # without its password
     wandb: str | None = None
 
@@ -54,48 +60,45 @@ class Timings(Value):
     latency_ms: dict[int, float] = {}
 
 
-@dataclass(frozen=True)
-class Record:
-    number: int
-    name: str  # its folder, relative to the run
-    job: Job
-    result: Result | None
-
-    @property
-    def state(self) -> str:
-        return self.result.state if self.result else "open"
-
-    @property
-    def ended_at_rung(self) -> bool:
-        return self.state == "complete" and self.job.stop_at is not None
-
-    @property
-    def checkpoint(self) -> str:
-        return f"{self.name}/{MODEL_FILE}"
-
-
 class Run:
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
         if not (self.folder / RUN_FILE).is_file():
             raise UserError(f"{folder}: is not a search's folder; it has no {RUN_FILE}")
+        self.reload()
         self.board = Board(self.folder)
         self._records: dict[str, Record] = {}
-        self.reload()
+        self._trials: dict[int, tuple[float | None, Trial]] = {}
 
     def reload(self) -> None:
-        stored = read_json(self.folder / RUN_FILE)
-        if isinstance(stored, dict) and stored.get("format") == 1:
-            stored |= {"format": 2, "shipped": read_yaml(_SHIPPED_WITH_FORMAT_1)}
-        if isinstance(stored, dict) and stored.get("format") != FORMAT:
-            raise UserError(f"{self.folder}: has format {stored.get('format')}; upgrade nas-mask")
-        self.settings = Settings.parse(stored, self.folder / RUN_FILE)
+        self.settings = Settings.load(self.folder)
         self.experiment = self.settings.experiment
 
-    def update(self, **changes: Any) -> None:
-        settings = self.settings.replace(experiment=self.experiment.to_json() | changes)
-        write_json(self.folder / RUN_FILE, settings.to_json())
+    def update(self, experiment: dict[str, Any] | None = None, **settings: Any) -> None:
+        """Changes fields of the experiment, or of the settings around it."""
+        with self.board.lock:
+            self.reload()
+            changed = self.experiment.to_json() | (experiment or {})
+            self.settings.replace(experiment=changed, **settings).save(self.folder)
+            self.reload()
+
+    def output(self, name: str) -> OutputFile:
+        """The report or the comparison, checked to be ours to replace."""
+        if not self.settings.has_ledger:
+            with self.board.lock:
+                self._start_ledger()
+        return OutputFile(self.folder / name, "run")
+
+    def _start_ledger(self) -> None:
+        """Versions up to 0.3 kept none, so nothing tells whether their report was edited."""
         self.reload()
+        report, aside = self.folder / REPORT_FILE, self.folder / f"earlier-{REPORT_FILE}"
+        if not self.settings.has_ledger:
+            if report.is_file() and not os.path.lexists(aside):
+                report.rename(aside)
+                log.info("The report of an earlier version is kept as %s.", aside)
+            OutputFile.adopt(self.folder / COMPARISON_FILE, "run")
+            self.update(has_ledger=True)
 
     @cached_property
     def dataset(self) -> Dataset:
@@ -112,46 +115,58 @@ class Run:
         is_sample = self.searched_file == SAMPLE_FILE
         return Dataset.load(self.folder / SAMPLE_FILE) if is_sample else self.dataset
 
-    def dataset_here(self, data: Path | str | None = None) -> Dataset:
-        """The same, after checking that the files on disk, or at `data`, are still those."""
-        source = self.experiment.data.replace(path=str(data)) if data else self.experiment.data
-        now = source.prepare()
+    def dataset_here(self, moved: DataSource | None = None) -> Dataset:
+        """`dataset`, where its files lie now, after checking that they are still the same."""
+        source = self.experiment.data.moved(moved) if moved else self.experiment.data
+        try:
+            now = source.prepare()
+        except UserError as error:
+            advice = "" if moved else ". If the dataset has moved, name its new place with --data"
+            raise UserError(f"{error}{advice}") from error
         if changes := self.dataset.differences(now):
             raise UserError(f"{self.folder}: {changes[0]}. Start another search with a new --out")
-        return replace(self.dataset, root=now.root)
+        return self.dataset.moved_to(now)
 
     @property
     def budget(self) -> Budget:
-        path = self.folder / BUDGET_FILE
-        return Budget.parse(read_json(path), path) if path.exists() else Budget()
+        return Budget.find(self.folder) or Budget()
 
-    def set_budget(self, budget: Budget) -> None:
-        write_json(self.folder / BUDGET_FILE, budget.to_json())
-
-    def records(self, kind: str = TRIALS) -> list[Record]:
-        """By number. A finished one is read only once."""
-        folder, found = self.folder / kind, []
+    def records(self, parent: str = TRIALS) -> list[Record]:
+        """Those in one folder, by number. A settled one is read only once."""
+        folder, found = self.folder / parent, []
         for entry in os.listdir(folder) if folder.is_dir() else ():
-            name = f"{kind}/{entry}"
+            name = f"{parent}/{entry}"
             record = self._records.get(name)
-            if record is None or record.result is None:
+            if record is None or record.result is None or record.result.is_retryable:
                 number = re.match(r"\d+", entry)
                 if not number or not (folder / entry / JOB_FILE).exists():
                     continue
                 job = record.job if record else Job.load(folder / entry)
-                record = Record(int(number[0]), name, job, Result.load(folder / entry))
+                record = Record(int(number[0]), name, job, Result.find(folder / entry))
                 self._records[name] = record
             found.append(record)
         return sorted(found, key=lambda record: (record.number, record.name))
 
-    def histories(self) -> dict[int, list[Record]]:
-        """Each candidate's jobs: its rungs from the lowest up, then its full trial."""
-        found: dict[int, list[Record]] = defaultdict(list)
-        for record in sorted(self.records(RUNGS), key=lambda r: r.job.stop_at or 0):
-            found[record.number].append(record)
-        for record in self.records():
-            found[record.number].append(record)
-        return dict(sorted(found.items()))
+    def trials(self, superseded: bool = False) -> list[Trial]:
+        """By number. The `superseded` are those from before the run's trials were lengthened."""
+        histories: dict[int, list[Record]] = defaultdict(list)
+        for record in [*sorted(self.records(RUNGS), key=lambda r: r.job.steps), *self.records()]:
+            if superseded or self.is_current(record):
+                histories[record.number].append(record)
+        timings = self.timings(self.experiment.target)
+        calibration_ms = timings.calibration_ms if timings else None
+        return [self._trial(histories[number], calibration_ms) for number in sorted(histories)]
+
+    def is_current(self, record: Record) -> bool:
+        """Whether a job of the search belongs to trials of the run's present length."""
+        return record.job.spec.steps == self.experiment.trial_steps
+
+    def _trial(self, records: list[Record], calibration_ms: float | None) -> Trial:
+        made_at, trial = self._trials.get(records[0].number, (None, None))
+        if trial is None or trial.latest is not records[-1] or made_at != calibration_ms:
+            trial = Trial.of(records, self.experiment.measure, calibration_ms)
+            self._trials[trial.number] = calibration_ms, trial
+        return trial
 
     def timings(self, target: str) -> Timings | None:
         path = self._timings_path(target)

@@ -2,27 +2,37 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.values import Value
-from nas_mask.models.architecture import Architecture
+from nas_mask.data.shape import InputShape
 from nas_mask.training.recipe import Recipe
+
+if TYPE_CHECKING:  # reading a run needs no torch
+    from nas_mask.models.architecture import Architecture
 
 Fields = dict[str, Any]
 Choices = dict[str, str]  # axis -> label, for the axes that are active
 Chooser = Callable[[str, Sequence[str]], str]
 
 
-class Design(NamedTuple):
-    architecture: Architecture
-    recipe: Recipe
+def make_design(fields: Mapping[str, Any], source: object = "") -> tuple["Architecture", Recipe]:
+    from nas_mask.models.architecture import Architecture
 
-
-def make_design(fields: Mapping[str, Any], source: object = "") -> Design:
     own = {name: value for name, value in fields.items() if name in Architecture.model_fields}
     rest = {name: value for name, value in fields.items() if name not in own}
-    return Design(Architecture.parse(own, source), Recipe.parse(rest, source))
+    return Architecture.parse(own, source), Recipe.parse(rest, source)
+
+
+def _magnitude(fields: Fields) -> float | None:
+    if len(fields) != 1:
+        return None
+    ((name, value),) = fields.items()
+    if name == "size":
+        return InputShape.parse(value).area
+    numbers = value if isinstance(value, list) else [value]
+    return sum(numbers) if all(type(own) in (int, float) for own in numbers) else None
 
 
 class Space(Value):
@@ -52,14 +62,14 @@ class Space(Value):
     def complete(self, point: Choices) -> Choices:
         return self.walk(lambda axis, labels: point.get(axis, labels[0]))
 
-    def design(self, choices: Choices) -> Design:
+    def design(self, choices: Choices) -> tuple["Architecture", Recipe]:
         """Raises a UserError if the choices do not go together."""
         fields = dict(self.base)
         for axis, options in self.axes.items():
             fields |= options[choices[axis]] if axis in choices else {}
         return make_design(fields)
 
-    def example(self) -> Design:
+    def example(self) -> tuple["Architecture", Recipe]:
         """The first starting point that is valid, else a seeded random one."""
         generator = random.Random(0)
         for choices in [*self.starting_points(), *(self.draw(generator) for _ in range(1000))]:
@@ -69,8 +79,20 @@ class Space(Value):
                 continue
         raise UserError("the space has no valid point")
 
+    def ranked(self, axis: str) -> list[str] | None:
+        """An axis's labels from the smallest up, if it sets one field to sizes or numbers."""
+        options = self.axes[axis]
+        if len({tuple(fields) for fields in options.values()}) > 1:
+            return None
+        magnitudes = {label: _magnitude(fields) for label, fields in options.items()}
+        if None in magnitudes.values():
+            return None
+        return sorted(options, key=lambda label: magnitudes[label] or 0)
+
     def values_of(self, field: str) -> list[Any]:
         """Every value that the space can give a field of the architecture."""
+        from nas_mask.models.architecture import Architecture
+
         settings = [fields for options in self.axes.values() for fields in options.values()]
         found = [fields[field] for fields in settings if field in fields]
         always_set = any(

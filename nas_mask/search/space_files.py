@@ -1,5 +1,6 @@
 """Reads a space from YAML, and refuses a bad one before anything trains."""
 
+import json
 import random
 from functools import cache
 from pathlib import Path
@@ -8,7 +9,17 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter, ValidationError
 
 from nas_mask.base.errors import UserError, unknown
-from nas_mask.base.values import Count, Value, is_nothing, listed, one_of, pick, plain, worded
+from nas_mask.base.values import (
+    Count,
+    Value,
+    digest,
+    is_nothing,
+    listed,
+    one_of,
+    pick,
+    plain,
+    worded,
+)
 from nas_mask.base.yaml_files import read_yaml
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.presets import PRESETS
@@ -24,8 +35,6 @@ SHIPPED = next(
 _MAX_EXTENDS = 16
 _TRIES = 60
 
-Shipped = dict[str, dict[str, Any]]  # a space or a preset by name, as it is written
-
 
 class _SpaceFile(Value):
     extends: str | None = None
@@ -37,14 +46,14 @@ class _SpaceFile(Value):
     max_params: Count | None = None
 
 
-def load_space(
-    given: str | dict[str, Any], beside: Path | None = None, shipped: Shipped | None = None
-) -> Space:
-    """A shipped space, a file, or a mapping. `beside` is the file that names it, if one does.
-
-    `shipped` stands in for the shipped spaces and presets that it holds, and gains those it lacks.
-    """
-    space, source = _resolve(given, beside, {} if shipped is None else shipped, 0)
+def load_space(given: str | dict[str, Any] | None, beside: Path | None = None) -> Space:
+    """A shipped space, a file, or a mapping. `beside` is the file that names it, if one does."""
+    space = Space(base={}, axes={}, when={}, start={})
+    for file, source in reversed(_chain(given, beside)):
+        try:
+            space = _extend(space, PRESETS[file.preset] if file.preset else {}, file)
+        except ValueError as error:
+            raise UserError(f"{source}: {error}") from error
     if not space.axes:
         raise UserError(f"{source}: has no axes to search")
     generator = random.Random(0)
@@ -54,25 +63,30 @@ def load_space(
     return space
 
 
-def _resolve(
-    given: str | dict[str, Any], beside: Path | None, shipped: Shipped, depth: int
-) -> tuple[Space, object]:
-    if isinstance(given, str):
-        beside = _find(given, beside)
-        given = read_yaml(beside)
-        if beside.parent == SHIPPED:
-            given = shipped.setdefault(beside.stem, given)
-    source = beside or "space"
-    if depth > _MAX_EXTENDS:
-        raise UserError(f"{source}: extends itself, or more than {_MAX_EXTENDS} other spaces")
-    file = _SpaceFile.parse(given, source)
-    empty = Space(base={}, axes={}, when={}, start={})
-    parent = _resolve(file.extends, beside, shipped, depth + 1)[0] if file.extends else empty
-    preset = shipped.setdefault(file.preset, PRESETS[file.preset]) if file.preset else {}
-    try:
-        return _extend(parent, preset, file), source
-    except ValueError as error:
-        raise UserError(f"{source}: {error}") from error
+def written_digest(given: str | dict[str, Any] | None, beside: Path | None) -> str:
+    """Of the user's own part of a space. A shipped one counts by its name alone."""
+    parts: list[Any] = []
+    for file, source in _chain(given, beside):
+        if isinstance(source, Path) and source.parent == SHIPPED:
+            return digest([*parts, source.stem])
+        parts.append(json.dumps(file.model_dump(exclude={"extends"}, exclude_none=True)))
+    return digest(parts)
+
+
+def _chain(
+    given: str | dict[str, Any] | None, beside: Path | None
+) -> list[tuple[_SpaceFile, object]]:
+    """A space and those that it extends in turn, each with where it came from."""
+    chain: list[tuple[_SpaceFile, object]] = []
+    given = "default" if given is None else given
+    while given is not None:
+        if isinstance(given, str):
+            given = read_yaml(beside := _find(given, beside))
+        if len(chain) > _MAX_EXTENDS:
+            raise UserError(f"{beside}: extends itself, or more than {_MAX_EXTENDS} other spaces")
+        chain.append((_SpaceFile.parse(given, beside or "space"), beside or "space"))
+        given = chain[-1][0].extends or None
+    return chain
 
 
 def _find(name: str, beside: Path | None) -> Path:

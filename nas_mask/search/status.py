@@ -3,7 +3,9 @@
 from collections import Counter
 
 from nas_mask.base.values import Value
-from nas_mask.search.run import Record, Run
+from nas_mask.jobs.job import FailureKind
+from nas_mask.search.run import Run
+from nas_mask.search.trial import Trial
 
 
 class TrialCounts(Value):
@@ -24,6 +26,7 @@ class Activity(Value):
 
 class Failure(Value):
     trial: int
+    kind: FailureKind
     cause: str
 
 
@@ -36,19 +39,19 @@ class Status(Value):
     failures: list[Failure]
 
 
-def _standing(latest: Record, running: set[str]) -> str:
-    if latest.result is None:
-        return "running" if latest.name in running else "paused"
-    if latest.ended_at_rung:
-        return "stopped" if latest.job.stop_at else "screened"
-    return latest.state
+def _standing(trial: Trial, running: set[str]) -> str:
+    if trial.latest.result is None:
+        return "running" if trial.latest.name in running else "paused"
+    if trial.is_waiting:
+        return "stopped" if trial.scores else "screened"
+    return trial.latest.state
 
 
 def status_of(run: Run) -> Status:
-    records = [history[-1] for history in run.histories().values()]
+    trials = run.trials()
     held = list(filter(run.board.is_held, run.board.leases()))
     running = {lease.job for lease in held}
-    states = Counter(_standing(record, running) for record in records)
+    states = Counter(_standing(trial, running) for trial in trials)
     return Status(
         trials=TrialCounts(**{state: states[state] for state in TrialCounts.model_fields}),
         wanted=run.budget.trials,
@@ -61,8 +64,8 @@ def status_of(run: Run) -> Status:
             for host, pid in dict.fromkeys((lease.host, lease.pid) for lease in held)
         ],
         failures=[
-            Failure(trial=record.number, cause=record.result.cause)
-            for record in records
-            if record.result and record.state == "failed"
+            Failure(trial=trial.number, kind=result.failure, cause=result.cause)
+            for trial in trials
+            if (result := trial.latest.result) and result.failure
         ],
     )

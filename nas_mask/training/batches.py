@@ -24,6 +24,7 @@ class Batch(NamedTuple):
     offsets: Tensor
     colours: Tensor
     blends: Tensor
+    labelled: Tensor
     targets: Tensor
 
     def images(self, settings: Augmentation, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -63,7 +64,7 @@ class Batches:
         if self._planned != (number, progress):
             self._prepare(number, progress)
         canvas = self._canvas
-        views, offsets, colours, blends, targets = (steps[place] for steps in self._plan)
+        views, offsets, colours, blends, labelled, targets = (steps[place] for steps in self._plan)
         self._cache.fetch(self._images[place])
         pixels = self._pixels
         if self._device.type == "cpu":
@@ -72,11 +73,11 @@ class Batches:
             pixels = sample_views(pixels, views.cpu(), offsets.cpu(), canvas).to(self._device)
         if self._pixels.device.type == "cpu":
             self._cache.release()
-        return Batch(canvas, pixels, views, offsets, colours, blends, targets)
+        return Batch(canvas, pixels, views, offsets, colours, blends, labelled, targets)
 
     def _prepare(self, number: int, progress: float) -> None:
         plan = self._sampler.plan(number, progress)
-        arrays = (plan.views, plan.offsets, plan.colours, plan.blends, plan.targets)
+        arrays = (plan.views, plan.offsets, plan.colours, plan.blends, plan.labelled, plan.targets)
         tensors = [torch.from_numpy(array) for array in arrays]
         if self._device.type == "cuda":
             targets = tensors[-1]

@@ -12,16 +12,16 @@ _EAGER_STEPS = 3
 
 
 class GraphedStep:
-    """Captures `step` again whenever the batch's shapes change."""
+    """Captures `step` again whenever the batch's shapes change, or what `mode` returns."""
 
-    def __init__(self, step: Callable[[Batch], Tensor]) -> None:
-        self._step = step
+    def __init__(self, step: Callable[[Batch], Tensor], mode: Callable[[], object] = bool) -> None:
+        self._step, self._mode = step, mode
         self._stream = torch.cuda.Stream()
         self._shapes: object = None
         self._repeats = 0
 
     def __call__(self, batch: Batch) -> Tensor:
-        shapes = (batch.canvas, batch.targets.shape)
+        shapes = (batch.canvas, batch.targets.shape, self._mode())
         self._repeats = self._repeats + 1 if shapes == self._shapes else 0
         self._shapes = shapes
         if self._repeats < _EAGER_STEPS:

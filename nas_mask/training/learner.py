@@ -32,9 +32,19 @@ class Learner:
         self._precision = fast_precision(device)
         self._mixed = self._precision != torch.float32
         self._losses: dict[InputShape, DetectionLoss] = {}
+        self.frozen = False
         self._parameters = list(self.network.parameters())
         self.averaged = copy.deepcopy(self.network).eval().requires_grad_(False)
         self._live, self._average = _floats(self.network), _floats(self.averaged)
+
+    def set_progress(self, progress: float) -> None:
+        """Sets the rates. A frozen backbone keeps its batch norms' statistics too."""
+        self.optimizers.set_progress(progress)
+        if (frozen := progress < self.optimizers.freeze_until) != self.frozen:
+            self.frozen = frozen
+            for module in self.network.backbone.modules():
+                if isinstance(module, torch.nn.BatchNorm2d):
+                    module.train(not frozen)
 
     def step(self, batch: Batch, backward: Callable[[Tensor], None] = Tensor.backward) -> Tensor:
         """Everything here runs on the device, so that it can be captured as a CUDA graph."""
@@ -44,7 +54,7 @@ class Learner:
         images = batch.images(self._recipe, self._precision)
         with torch.autocast(self._device.type, torch.bfloat16, self._mixed, cache_enabled=False):
             maps = self.network(images)
-        losses = self._losses[batch.canvas](maps, batch.targets)
+        losses = self._losses[batch.canvas](maps, batch.targets, batch.labelled)
         backward(losses.sum())
         if self._recipe.optimizer != "muon":
             torch.nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM, foreach=True)

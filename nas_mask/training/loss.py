@@ -21,9 +21,12 @@ class DetectionLoss(nn.Module):
     def __init__(self, signature: Signature, recipe: Recipe, canvas: InputShape) -> None:
         super().__init__()
         self.assigner = ASSIGNERS[signature.head](signature, canvas)
-        self._recipe = recipe
+        self._recipe, self._canvas = recipe, canvas
 
-    def forward(self, maps: list[Tensor], target_rows: Tensor) -> Tensor:
+    def forward(
+        self, maps: list[Tensor], target_rows: Tensor, labelled: Tensor | None = None
+    ) -> Tensor:
+        """`labelled` is a batch's: the classes that each cell of each canvas has labels for."""
         raw = flatten(torch, maps, self.assigner.head).float()
         targets = Targets.unpack(target_rows)
         with torch.no_grad():
@@ -34,28 +37,44 @@ class DetectionLoss(nn.Module):
         if self._recipe.l1_loss:
             distance = _size_error if self.assigner.head.anchored else _edge_error
             errors = errors + self._recipe.l1_loss * distance(corners, wanted)
+        known = self._by_prior(labelled) if labelled is not None and labelled.numel() else None
         if self.assigner.head.objectness:
-            scores = self._objectness_loss(raw, targets, matches)
+            scores = self._objectness_loss(raw, targets, matches, known)
             scores = scores + self._class_loss(values[..., 5:], targets, matches)
         else:
-            scores = self._quality_loss(raw[..., 4:], targets, matches)
+            scores = self._quality_loss(raw[..., 4:], targets, matches, known)
         boxes = _BOX_GAIN * (errors * matches.weight).sum()
         return torch.stack([boxes, scores]) / matches.weight.sum().clamp(min=1)
 
-    def _quality_loss(self, logits: Tensor, targets: Targets, matches: Matches) -> Tensor:
+    def _by_prior(self, labelled: Tensor) -> Tensor:
+        """[batch, priors, classes], by the cell that holds each prior's centre."""
+        rows, columns = labelled.shape[1:3]
+        x, y = self.assigner.priors[:, :2].long().unbind(1)
+        return labelled[:, y * rows // self._canvas.height, x * columns // self._canvas.width]
+
+    def _quality_loss(
+        self, logits: Tensor, targets: Targets, matches: Matches, known: Tensor | None
+    ) -> Tensor:
         classes = logits.shape[-1]
         places = self.assigner.places(targets, matches.prior) * classes + targets.label[:, None]
         aims = _spread(matches.score, places, logits.numel()).view(logits.shape)
         if smoothing := self._recipe.label_smoothing:
             aims = aims.lerp(aims.mean(-1, keepdim=True), smoothing)
-        return self._confidence_loss(logits, aims).sum()
+        losses = self._confidence_loss(logits, aims)
+        return (losses if known is None else losses * (known | (aims > 0))).sum()
 
-    def _objectness_loss(self, raw: Tensor, targets: Targets, matches: Matches) -> Tensor:
+    def _objectness_loss(
+        self, raw: Tensor, targets: Targets, matches: Matches, known: Tensor | None
+    ) -> Tensor:
         logits = raw[..., 4].flatten()
         aims = _spread(matches.score, self.assigner.places(targets, matches.prior), len(logits))
         losses = self._confidence_loss(logits, aims)
         with torch.no_grad():
             ignored = self.assigner.ignored(raw, targets)
+        if known is not None:
+            # No label rules an object out only as far as it looks like a class that has labels.
+            shares = (functional.logsigmoid(raw[..., 5:].detach()).softmax(-1) * known).sum(-1)
+            losses = losses * torch.where(aims > 0, 1, shares.flatten())
         return (losses if ignored is None else losses * (~ignored | (aims > 0))).sum()
 
     def _class_loss(self, logits: Tensor, targets: Targets, matches: Matches) -> Tensor:

@@ -1,187 +1,213 @@
-"""The LightningModule: steps, checkpoints, stopping, and scoring at the end."""
+"""The LightningModule of a detector."""
 
-import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import count
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule
 from torch import Tensor, distributed
 
-from nas_mask.base.errors import UserError
-from nas_mask.base.files import write_csv
-from nas_mask.base.signals import StopRequest
+from nas_mask.base.outputs import OutputFile
 from nas_mask.data.cache import ImageCache
-from nas_mask.data.sampling import PLAN_STEPS, Sampler
+from nas_mask.data.dataset import Dataset
+from nas_mask.data.provenance import Provenance
+from nas_mask.data.sampling import Sampler
 from nas_mask.metrics.accuracy import score_images
-from nas_mask.models.checkpoint import Model, load_tensors, save_tensors
+from nas_mask.models.architecture import Architecture
+from nas_mask.models.checkpoint import Model
 from nas_mask.models.detections import Detections
-from nas_mask.training.batches import Batch, Batches
+from nas_mask.training.batches import Batches
+from nas_mask.training.callbacks.scoring import Scoring
 from nas_mask.training.clock import Clock, Position
 from nas_mask.training.graphs import GraphedStep
 from nas_mask.training.learner import Learner
+from nas_mask.training.placement import Placement
 from nas_mask.training.quiet import QuietSlot
-from nas_mask.training.scoring import detect_cached
-from nas_mask.training.task import STATE_FILE, DivergedError, Task
+from nas_mask.training.recipe import Recipe
+from nas_mask.training.scoring import detect_cached, tuning_images
+from nas_mask.training.spec import TrainSpec
 
-SAVE_VARIABLE = "NAS_MASK_SAVE_SECONDS"
-_REPORT_SECONDS, _SCORING_REPORT_SECONDS = 1.0, 30.0
-_MIDWAY = 0.75
 _FETCHED_AT_ONCE = 64
-_LOG_ROWS = 200
-_COLUMNS = ("step", "progress", "seconds", "box_loss", "score_loss")
 
 
-class DetectorTraining(LightningModule):
-    """After `fit`, `found` holds the detections on `task.scored`, unless it was stopped."""
+class DetectorModule(LightningModule):
+    """Trains a `TrainSpec` under any Lightning `Trainer`, and stops it at the spec's length.
 
-    def __init__(self, task: Task, stop: StopRequest) -> None:
+    It brings its own batches. The whole training is one epoch. Validation and testing score the
+    running average of the weights (EMA), and log `val/map`, `val/map50` and their `test/` twins.
+
+    Attributes:
+        network: The `nn.Module` that is being trained.
+        position: The step, and the share of the training that is done.
+    """
+
+    def __init__(
+        self,
+        spec: TrainSpec,
+        dataset: Dataset,
+        val_split: str = "val",
+        test_split: str = "test",
+        init: Model | None = None,
+        data_settings: Mapping[str, Any] | None = None,
+        placement: Placement | None = None,
+        started: float | None = None,
+    ) -> None:
+        """`started` is when a timed spec's seconds began, by default at the first step."""
         super().__init__()
         self.automatic_optimization = False
-        self.network = task.model.network
-        self.position = Position()
-        self.found: list[Detections] | None = None
-        self._task, self._stop = task, stop
-        self._history: list[list[float]] = []
-        self._save_seconds = float(os.environ.get(SAVE_VARIABLE, 20))
+        self.spec, self.dataset, self.recipe = spec, dataset, Recipe.parse(spec.recipe)
+        self.splits = {"val": val_split, "test": test_split}
+        self._images = dataset.split(spec.train_on)
+        torch.manual_seed(spec.seed)
+        architecture = Architecture.parse(spec.architecture)
+        model = Model.for_data(architecture, dataset, self._images)
+        if init:
+            model.adopt(init)
+        earlier = [init.signature.provenance] if init and init.signature.provenance else []
+        seen = Provenance.of(dataset.digests[self._images], dict(data_settings or {}), earlier)
+        self.network, self.signature = model.network, model.signature.replace(provenance=seen)
+        self.position, self.losses, self.scoring = Position(), torch.zeros(2), Scoring()
+        self.heartbeat: Callable[[], None] = lambda: None  # hears of long work between steps
+        self._may_freeze = bool(init or architecture.pretrained)
+        self._placement, self._started = placement or Placement(), started
+        self._learner: Learner | None = None
+
+    @property
+    def learner(self) -> Learner:
+        assert self._learner is not None, "no trainer has set this module up yet"
+        return self._learner
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return self.network(images)
 
     def setup(self, stage: str) -> None:
-        task, device, ranks = self._task, self.trainer.strategy.root_device, self.trainer.world_size
-        if ranks != task.placement.ranks:
-            raise RuntimeError(f"Lightning started {ranks} ranks of {task.placement.ranks}")
-        self._cache = ImageCache(task.dataset, task.model.signature.size, torch.get_num_threads())
+        if self._learner:
+            return
+        spec, device, ranks = self.spec, self.trainer.strategy.root_device, self.trainer.world_size
+        self._cache = ImageCache(self.dataset, self.signature.size, torch.get_num_threads())
         sampler = Sampler(
-            task.dataset, task.images, self._cache, task.recipe, task.seed, self.global_rank, ranks
+            self.dataset, self._images, self._cache, self.recipe, spec.seed, self.global_rank, ranks
         )
-        self._batches = Batches(sampler, self._cache, device, task.placement.neighbours)
-        self._learner = Learner(task.model, task.recipe, device, task.may_freeze)
-        self._take_step: Callable[[Batch], Tensor] = self._learner.step
-        if ranks > 1:
-            self._take_step = partial(self._learner.step, backward=self.manual_backward)
-        elif device.type == "cuda" and task.placement.graphs:
-            self._take_step = GraphedStep(self._learner.step)
+        self._canvas_area = sampler.canvas_at(0).area
+        self._batches = Batches(sampler, self._cache, device, self._placement.neighbours)
+        model = Model(self.network, self.signature, {})
+        self._learner = learner = Learner(model, self.recipe, device, self._may_freeze)
+        self._step: Callable[..., Tensor] = partial(learner.step, backward=self.manual_backward)
+        if device.type == "cuda" and ranks == 1 and self._placement.graphs:
+            self._step = GraphedStep(learner.step, lambda: learner.frozen)
         self._quiet = QuietSlot(device) if device.type == "cuda" else None
-        saved = [p for p in (task.folder / STATE_FILE, task.earlier_state) if p and p.exists()]
-        if saved:
-            try:
-                state = load_tensors(saved[0], "learner")
-            except UserError as error:
-                raise UserError(f"{error}; delete it to start this training again") from error
-            self._learner.load_state_dict(state["learner"])
-            self.position, self._history = Position(**state["position"]), state["history"]
-
-    @property
-    def trained(self) -> Model:
-        return Model(self._learner.averaged, self._task.model.signature, {})
-
-    @property
-    def _is_finished(self) -> bool:
-        return self.position.progress >= 1 or self.position.step == self._task.stop_at
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        return self._learner.optimizers.optimizers
+        return self.learner.optimizers.optimizers
+
+    def configure_callbacks(self) -> list[Callback]:
+        return [self.scoring]
 
     def train_dataloader(self) -> count:
         # Batches are painted on the device from the step's number, so there is nothing to load.
         return count()
 
+    def val_dataloader(self) -> range:
+        # One batch holds a rank's whole share, so that ranks need no padding to stay in step.
+        return range(1)
+
+    def test_dataloader(self) -> range:
+        return range(1)
+
     def on_train_start(self) -> None:
-        self._stop.listen()  # Lightning's own handler hangs when every rank gets the signal
-        task, self._losses, self._reported = self._task, torch.zeros(2), time.time()
-        if task.seconds:  # the clock could not foresee how long these take to decode
-            for start in range(0, len(task.scored), _FETCHED_AT_ONCE):
-                self._cache.fetch(task.scored[start : start + _FETCHED_AT_ONCE])
-                self._beat()
-        self._clock = Clock(self.position, task.steps, task.seconds, task.started)
-        self._saved, self._reported = time.time(), 0.0
+        if self.spec.seconds:  # the clock could not foresee how long these take to decode
+            scored = np.concatenate(self._final_images())
+            for start in range(0, len(scored), _FETCHED_AT_ONCE):
+                self._cache.fetch(scored[start : start + _FETCHED_AT_ONCE])
+                self.heartbeat()
+        spec, started = self.spec, self._started or time.time()
+        self._clock = Clock(self.position, spec.steps, spec.seconds, started)
+        self._closing_steps = self.cost_in_steps(sum(map(len, self._final_images())))
+        self._count_steps()
 
     def on_train_batch_start(self, batch: int, batch_idx: int) -> int | None:
-        return -1 if self._is_finished else None
+        return -1 if self.position.progress >= 1 else None
 
     def training_step(self, tick: int) -> None:
-        position, task = self.position, self._task
+        position, learner = self.position, self.learner
         if self._quiet:
             self._quiet.give_way()
-        batch = self._batches.at(position.step, position.plan_progress)
-        self._learner.optimizers.set_progress(position.progress)
-        self._losses = self._take_step(batch)
-        # Scoring a pixel costs about half of what training on one does.
-        pixels = len(task.scored) * task.model.signature.size.area
-        self._scoring_steps = 0.6 * pixels / (task.recipe.batch * batch.canvas.area)
+        learner.set_progress(position.progress)
+        self.losses = self._step(self._batches.at(position.step, position.plan_progress))
+        progress = self._clock.next_progress(self._closing_steps)
+        self._clock.advance(self.largest_of_ranks(progress) if self.spec.seconds else progress)
+        learner.update_average(position.step, last=position.progress >= 1)
+        self._count_steps()
+        if position.progress >= 1:
+            self.trainer.should_stop = True
 
-    def on_train_batch_end(self, outputs: object, batch: int, batch_idx: int) -> None:
-        now = time.time()
-        progress = self._clock.next_progress(self._scoring_steps)
-        progress, stop = self._largest_of_ranks(progress, bool(self._stop))
-        self._clock.advance(progress)
-        self._learner.update_average(self.position.step, last=progress >= 1)
-        if self._task.score_midway and progress >= _MIDWAY and self.position.midway_map is None:
-            self.position.midway_map = score_images(
-                self._task.dataset, self._task.scored, self._detect()
-            ).map
-        due = stop or self._is_finished or now > self._reported + _REPORT_SECONDS
-        if due or self.position.step % (4 * PLAN_STEPS) == 0:
-            self._check_and_log(report=bool(due))
-            at_rung = self.position.step == self._task.stop_at
-            if stop or at_rung or now > self._saved + self._save_seconds:
-                self._save()
-        self.trainer.should_stop = bool(stop)
+    def validation_step(self, tick: int) -> dict[str, Any]:
+        return self._detect_share("val")
 
-    def on_train_end(self) -> None:
-        if self._is_finished:
-            self.scoring_began = time.time()
-            self.found = self._detect()
-            self._write_log()
+    def test_step(self, tick: int) -> dict[str, Any]:
+        return self._detect_share("test")
 
-    def _detect(self) -> list[Detections]:
-        task, rank, ranks = self._task, self.global_rank, self.trainer.world_size
-        if ranks > 1:
-            for buffer in self._learner.averaged.buffers():
-                distributed.broadcast(buffer, 0)
-        # Each image goes to exactly one rank; nothing is padded, so nothing is scored twice.
-        own = detect_cached(
-            self.trained, task.dataset, task.scored[rank::ranks], self._cache, alive=self._beat
-        )
-        shares = [own] * ranks
-        if ranks > 1:
-            distributed.all_gather_object(shares, own)
-        return [shares[place % ranks][place // ranks] for place in range(len(task.scored))]
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint.update(learner=self.learner.state_dict(), position=dict(vars(self.position)))
 
-    def _beat(self) -> None:
-        """Scoring a large split must not look like a hang."""
-        if time.time() > self._reported + _SCORING_REPORT_SECONDS:
-            self._check_and_log(report=True)
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.learner.load_state_dict(checkpoint["learner"])
+        self.position = Position(**checkpoint["position"])
 
-    def _largest_of_ranks(self, *values: float) -> list[float]:
+    def publish(self, metrics: dict[str, float]) -> None:
+        """Gives metrics to callbacks and loggers. Unlike `log`, it costs later steps nothing."""
+        self.trainer.callback_metrics.update({k: torch.tensor(v) for k, v in metrics.items()})
+        for logger in self.trainer.loggers:
+            logger.log_metrics(metrics, self.position.step)
+
+    def cost_in_steps(self, images: int) -> float:
+        """Of scoring so many images. A scored pixel costs about half of a trained one."""
+        return 0.6 * images * self.signature.size.area / (self.recipe.batch * self._canvas_area)
+
+    def largest_of_ranks(self, value: float) -> float:
         if self.trainer.world_size == 1:
-            return list(values)
-        tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
+            return value
+        tensor = torch.tensor(value, dtype=torch.float64, device=self.device)
         distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
-        return tensor.tolist()
+        return tensor.item()
 
-    def _check_and_log(self, report: bool) -> None:
-        position = self.position
-        if not self._losses.isfinite().all():
-            raise DivergedError(f"the loss was no longer finite at step {position.step}")
-        row = [position.step, position.progress, position.seconds, *self._losses.tolist()]
-        if position.progress * _LOG_ROWS >= len(self._history):
-            self._history.append([round(value, 4) for value in row])
-        if report and self.trainer.is_global_zero:
-            self._task.report(dict(zip(_COLUMNS, row, strict=True)))
-        if report:
-            self._reported = time.time()
+    def trained_model(self, hardware: str = "an unnamed machine") -> Model:
+        """The averaged weights. Their threshold is tuned on training images, never scored ones."""
+        images, signature = tuning_images(self.dataset, self._images), self.signature
+        if len(images):
+            threshold = score_images(self.dataset, images, self._detect(images)).threshold
+            signature = signature.replace(threshold=threshold)
+        origin = self.spec.model_dump(include={"seed", "recipe", "train_on"})
+        origin |= {"images": len(self._images), "hardware": hardware}
+        return Model(self.learner.averaged, signature.replace(steps=self.position.step), origin)
 
-    def _save(self) -> None:
-        if self.trainer.is_global_zero:
-            state = {"position": vars(self.position), "history": self._history}
-            save_tensors(
-                self._task.folder / STATE_FILE, state | {"learner": self._learner.state_dict()}
-            )
-            self._write_log()
-        self._saved = time.time()
+    def save(self, path: Path | str) -> None:
+        """Writes a checkpoint that `export`, `evaluate` and `predict` take."""
+        with OutputFile(path, "model").writing() as scratch:
+            self.trained_model().save(scratch)
 
-    def _write_log(self) -> None:
-        if self.trainer.is_global_zero:
-            write_csv(self._task.folder / "metrics.csv", _COLUMNS, self._history)
+    def _final_images(self) -> list[np.ndarray]:
+        names: Iterable[str] = set(self.splits.values()) & set(self.dataset.splits)
+        return [*map(self.dataset.split, names), tuning_images(self.dataset, self._images)]
+
+    def _detect_share(self, stage: str) -> dict[str, Any]:
+        if (ranks := self.trainer.world_size) > 1:
+            for buffer in self.learner.averaged.buffers():
+                distributed.broadcast(buffer, 0)
+        images = self.dataset.split(self.splits[stage])[self.global_rank :: ranks]
+        return {"images": images, "detections": self._detect(images)}
+
+    def _detect(self, images: np.ndarray) -> list[Detections]:
+        model = Model(self.learner.averaged, self.signature, {})
+        return detect_cached(model, self.dataset, images, self._cache, alive=self.heartbeat)
+
+    def _count_steps(self) -> None:
+        """Lightning counts its own calls of optimisers; ours step together, inside a CUDA graph."""
+        loop = self.trainer.fit_loop.epoch_loop
+        loop.manual_optimization.optim_step_progress.total.completed = self.position.step
+        loop._batches_that_stepped = max(0, self.position.step - 1)  # the loop then adds one

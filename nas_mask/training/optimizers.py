@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -94,13 +95,13 @@ class Optimizers:
 
     def __init__(self, network: Network, recipe: Recipe, may_freeze: bool) -> None:
         self._recipe = recipe
-        self._freeze_until = recipe.freeze_until if may_freeze else 0
+        self.freeze_until = recipe.freeze_until if may_freeze else 0
         default_decay = OPTIMIZERS[recipe.optimizer][1]
         decay = default_decay if recipe.weight_decay is None else recipe.weight_decay
         device = next(network.parameters()).device
         members = defaultdict(list)
         for name, parameter in network.named_parameters():
-            freezes = bool(self._freeze_until) and name.startswith("backbone.")
+            freezes = bool(self.freeze_until) and name.startswith("backbone.")
             for_muon = recipe.optimizer == "muon" and _suits_muon(name, parameter)
             rate = (freezes, _rate_share(name, parameter, recipe))
             members[for_muon, rate, parameter.ndim > 1].append(parameter)
@@ -112,11 +113,14 @@ class Optimizers:
         self.optimizers = [_plain_optimizer(recipe, groups[False], device)]
         if groups[True]:
             self.optimizers.append(Muon(groups[True], recipe.momentum, fast_precision(device)))
+        for optimizer in self.optimizers:  # loading a state would put in copies of the rates
+            keep_groups = partial(_set_groups, optimizer.param_groups)
+            optimizer.register_load_state_dict_post_hook(keep_groups)
 
     def set_progress(self, progress: float) -> None:
         rate = self._recipe.rate * rate_factor(self._recipe, progress)
-        frozen = progress < self._freeze_until
-        if self._freeze_until and not frozen:
+        frozen = progress < self.freeze_until
+        if self.freeze_until and not frozen:
             rate *= self._recipe.unfrozen_lr
         for (freezes, share), tensor in self._rates.items():
             tensor.fill_(0 if frozen and freezes else rate * share)
@@ -130,9 +134,11 @@ class Optimizers:
 
     def load_state_dict(self, states: list[dict[int, Any]]) -> None:
         for optimizer, state in zip(self.optimizers, states, strict=True):
-            groups = optimizer.param_groups
             optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-            optimizer.param_groups = groups  # loading copied the rate tensors
+
+
+def _set_groups(groups: list[dict[str, Any]], optimizer: torch.optim.Optimizer) -> None:
+    optimizer.param_groups = groups
 
 
 def _rate_share(name: str, parameter: nn.Parameter, recipe: Recipe) -> float:

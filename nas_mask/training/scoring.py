@@ -6,12 +6,24 @@ import numpy as np
 import torch
 
 from nas_mask.data.cache import ImageCache
-from nas_mask.data.dataset import Dataset
+from nas_mask.data.dataset import COUNTED, Dataset, spans
 from nas_mask.data.letterbox import to_input
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.decoding import HEADS, flatten
 from nas_mask.models.detections import SCORING_THRESHOLD, Detections, detect
 from nas_mask.models.folding import folded
+
+_TUNING_IMAGES = 64
+
+
+def tuning_images(dataset: Dataset, trained_on: np.ndarray) -> np.ndarray:
+    """A fixed sample on which to choose a model's threshold; empty if it has no box to score."""
+    images = np.sort(np.random.default_rng(0).permutation(trained_on)[:_TUNING_IMAGES])
+    return (
+        images
+        if (dataset.standing[spans(dataset.starts, images)[1]] == COUNTED).any()
+        else images[:0]
+    )
 
 
 @torch.no_grad()

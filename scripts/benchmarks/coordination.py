@@ -12,14 +12,14 @@ import tempfile
 import time
 
 from common import say, say_hardware
+from nas_mask.search.agenda import SearchAgenda
 
 from nas_mask import api
+from nas_mask.jobs.job import Job, Result
 from nas_mask.jobs.launcher import Process
-from nas_mask.jobs.records import Job, Result
 from nas_mask.jobs.resources import Slot
 from nas_mask.jobs.worker import Worker
 from nas_mask.metrics.scores import Accuracy
-from nas_mask.search.agenda import SearchAgenda
 from nas_mask.search.halving import HalvingAgenda
 from nas_mask.search.run import EVERY_JOB, Run, Timings
 from nas_mask.search.space import Space

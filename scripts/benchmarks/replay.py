@@ -19,13 +19,13 @@ from unittest import mock
 import numpy as np
 from common import CURVES, say
 from curves import hypervolume_at
+from nas_mask.search.agenda import SearchAgenda
 
 from nas_mask.base.files import write_json
-from nas_mask.jobs.records import RUN_FILE, Job, Result
+from nas_mask.jobs.job import RUN_FILE, Job, Result
 from nas_mask.jobs.worker import next_lease
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.search import promotion
-from nas_mask.search.agenda import SearchAgenda
 from nas_mask.search.halving import HalvingAgenda
 from nas_mask.search.pareto import non_dominated
 from nas_mask.search.run import SEARCH_JOBS, TRIALS, Run, Settings, Timings

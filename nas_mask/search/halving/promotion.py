@@ -5,9 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from nas_mask.search.candidates import Candidate
-from nas_mask.search.forecast import forecast
+from nas_mask.data.sampling import PLAN_STEPS
+from nas_mask.search.halving.forecast import forecast
+from nas_mask.search.trial import Trial
 
+_RUNG_SHARE = 1 / 8
+_SHORTEST_RUNG = 64  # steps; before that, hardly anything is detected
 PROMOTED_ONE_IN = 2  # from the trained rung
 _FEWEST_SCREENED, _MOST_SCREENED, _STEPS_PER_SCREENED = 3, 12, 80
 # After so many, few are screened out, or a cluster would queue for the run's lock.
@@ -17,6 +20,12 @@ _POINTS = 256
 _SPACING = np.array([0.618034, 0.754878, 0.569840])  # irrational, so that points spread evenly
 
 Limits = Mapping[str, float | None]  # for each cost that is an objective
+
+
+def rung_steps(trial_steps: int) -> tuple[int, ...]:
+    """A trial of fewer than 128 steps is only screened on its costs."""
+    steps = max(_SHORTEST_RUNG, PLAN_STEPS * round(_RUNG_SHARE * trial_steps / PLAN_STEPS))
+    return (0, steps, trial_steps) if 2 * steps <= trial_steps else (0, trial_steps)
 
 
 def screened_one_in(trial_steps: int) -> int:
@@ -30,19 +39,19 @@ def _screened_in(timed: int, trial_steps: int) -> int:
 
 
 def next_to_promote(
-    candidates: Sequence[Candidate],
+    candidates: Sequence[Trial],
     rungs: Sequence[int],
     limits: Limits,
     exempt: Collection[int] = (),
     last_ones: bool = False,
-) -> Candidate | None:
+) -> Trial | None:
     """From the highest rung that has earned a promotion; of the `last_ones`, from the lowest.
 
     The `exempt` numbers go up by themselves, and count for no rung.
     """
     for rung in sorted(rungs[:-1], reverse=not last_ones):
-        passed = [c for c in candidates if c.reached >= rung and c.number not in exempt]
-        waiting = [own for own in passed if own.is_waiting and own.reached == rung]
+        passed = [c for c in candidates if (c.reached or 0) >= rung and c.number not in exempt]
+        waiting = [own for own in passed if own.reached == own.sent_to == rung]
         earned = len(passed) // PROMOTED_ONE_IN if rung else _screened_in(len(passed), rungs[-1])
         if waiting and (last_ones or len(passed) - len(waiting) < earned):
             waiting = waiting[-_MOST_WAITING:]
@@ -52,9 +61,9 @@ def next_to_promote(
 
 
 def promise(
-    candidates: Sequence[Candidate],
-    waiting: Sequence[Candidate],
-    ahead: Sequence[Candidate],
+    candidates: Sequence[Trial],
+    waiting: Sequence[Trial],
+    ahead: Sequence[Trial],
     limits: Limits,
 ) -> np.ndarray:
     """The hypervolume that each waiting candidate is expected to add to those ahead of it.

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nas_mask.search.candidates import Candidate
+from nas_mask.search.trial import Trial
 
 # In units of a rung's variance; fitted by likelihood to the benchmark's selection scores.
 _BY_COST, _BY_CHOICES, _OWN, _NOISE, _OFFSET = 3.0, 0.5, 0.04, 0.14, 1.0
@@ -19,9 +19,7 @@ _FEWEST_SCORES, _MOST_SCORES = 3, 400
 _LEAST_SPREAD = 1e-3
 
 
-def forecast(
-    known: Sequence[Candidate], asked: Sequence[Candidate]
-) -> tuple[np.ndarray, np.ndarray]:
+def forecast(known: Sequence[Trial], asked: Sequence[Trial]) -> tuple[np.ndarray, np.ndarray]:
     """Means and standard deviations, at the highest rung that has a few scores.
 
     A candidate that was scored there has that score as its mean, since the front will use it.
@@ -49,9 +47,9 @@ def forecast(
 
 
 def _covariance(
-    first: Sequence[Candidate],
+    first: Sequence[Trial],
     first_rungs: np.ndarray,
-    second: Sequence[Candidate],
+    second: Sequence[Trial],
     second_rungs: np.ndarray,
 ) -> np.ndarray:
     both, split = [*first, *second], len(first)

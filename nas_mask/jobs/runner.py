@@ -1,0 +1,225 @@
+"""What a job's process does: read the job, measure it, train it, and write its result."""
+
+import os
+import socket
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nas_mask.base.errors import DivergedError, MemoryShortError, SurroundingsError, UserError
+from nas_mask.base.files import file_digest
+from nas_mask.base.machine import processor_name
+from nas_mask.base.outputs import OutputFile
+from nas_mask.base.signals import StopRequest
+from nas_mask.data.dataset import Dataset
+from nas_mask.data.visibility import check_visible
+from nas_mask.jobs.hooks import Hooks
+from nas_mask.jobs.job import MATCHES_FILE, MODEL_FILE, RESULT_FILE, STATE_FILE, Job, Result
+from nas_mask.jobs.measuring import measure, over_limit
+from nas_mask.jobs.tracking import Tracker
+from nas_mask.metrics.accuracy import score
+from nas_mask.metrics.resampling import Matches
+from nas_mask.metrics.stored import DETECTIONS_FILE, save_detections
+from nas_mask.models.architecture import Architecture
+from nas_mask.models.checkpoint import Model
+from nas_mask.models.network import Network
+from nas_mask.training.callbacks.logging import METRICS_FILE, MetricsLog, Report
+from nas_mask.training.callbacks.saving import StateCheckpoint
+from nas_mask.training.callbacks.scoring import MOST_INTERVALS, Scored, ValidationSchedule
+from nas_mask.training.callbacks.stopping import StopAtStep, StopOnSignal
+from nas_mask.training.fitting import fit
+from nas_mask.training.module import DetectorModule
+from nas_mask.training.placement import Placement
+
+TRAINING_OUTPUT = "training"
+Facts = dict[str, Any]  # the fields of the result, as they become known
+
+
+@dataclass(frozen=True)
+class JobRunner:
+    root: Path  # holds the dataset's index
+    folder: Path
+    placement: Placement
+    data_place: Sequence[str] = ()  # where the images lie now, if not where the index says
+    wandb: str | None = None
+    hooks: Hooks = field(default_factory=Hooks)
+    started: float = field(default_factory=time.time)
+    report: Report = lambda metrics: None
+
+    def run(self) -> bool:
+        """Returns whether this rank wrote a result.
+
+        Faults that say nothing about the job are raised, and leave it open with its state: a
+        `SurroundingsError`, a `MemoryShortError`, or a request to stop.
+        """
+        job, facts = Job.load(self.folder), {"host": socket.gethostname()}
+        try:
+            self._work(job, facts)
+        except SurroundingsError:
+            raise
+        except DivergedError as error:
+            facts.update(state="failed", failure="diverged", cause=f"diverged: {error}")
+        except UserError as error:
+            facts.update(state="failed", failure="error", cause=str(error))
+        except Exception as error:
+            if _is_out_of_memory(error):
+                raise MemoryShortError(f"out of memory: {str(error)[:200]}") from error
+            if self.placement.ranks > 1:
+                raise  # most likely another rank died; the worker tries again
+            traceback.print_exc()
+            cause = f"{type(error).__name__}: {error}"[:500]
+            facts.update(state="failed", failure="error", cause=cause)
+        if "state" in facts and not (self.folder / RESULT_FILE).exists():
+            result = Result.parse(facts | {"finished": time.time()})
+            result.save(self.folder)
+            if not (result.is_retryable or (job.kind == "rung" and result.state == "complete")):
+                (self.folder / STATE_FILE).unlink(missing_ok=True)
+        return "state" in facts
+
+    @property
+    def _leads(self) -> bool:
+        return self.placement.ranks == 1 or os.environ.get("RANK", "0") == "0"
+
+    @property
+    def _name(self) -> str:
+        return str(self.folder.relative_to(self.root)) if self.folder != self.root else "train"
+
+    def _work(self, job: Job, facts: Facts) -> None:
+        with _blaming_surroundings():  # a plugin that this worker lacks, or a file that has gone
+            architecture = Architecture.parse(job.spec.architecture)
+            dataset = Dataset.load(self.root / job.spec.dataset)
+            dataset = dataset.at(self.data_place or dataset.place)
+            init = _initial_weights(job)
+        if self._leads:
+            facts |= measure(job, Network(architecture, len(dataset.classes)))
+            # Once it has begun, a noisier timing must not undo it.
+            begun = job.continues or (self.folder / STATE_FILE).exists()
+            cause = over_limit(job.limits, facts) or _too_coarse(job, dataset, architecture)
+            if cause and not begun:
+                facts.update(state="rejected", cause=cause)
+                return
+        if job.kind == "measure":
+            facts.update({"state": "complete"} if self._leads else {})
+            return
+        # No callback may steer by the test split. A comparison has none, and needs its own curve.
+        curve_on = "val" if job.score_on == "test" and not job.detailed else job.score_on
+        module = DetectorModule(
+            job.spec, dataset, curve_on, job.score_on, init, job.data_settings, self.placement,
+            self.started,
+        )  # fmt: skip
+        project = self.wandb if self._leads else None
+        tracker = Tracker(project, self.root.name, self._name, self.folder, job.to_json())
+
+        def report(metrics: dict[str, float]) -> None:
+            facts.setdefault("startup_seconds", time.time() - self.started)
+            tracker.log(metrics)
+            self.report(metrics)
+
+        try:
+            scored = self._train(job, module, report)
+            if self._leads:
+                facts |= self._conclude(job, module, scored)
+                latency = facts["timing"].latency_ms if "timing" in facts else None
+                costs = {"params": facts["params"], "macs": facts["macs"], "latency_ms": latency}
+                tracker.log(facts["accuracy"].model_dump(include={"map50", "map"}) | costs)
+        finally:
+            tracker.finish()
+
+    def _train(self, job: Job, module: DetectorModule, report: Report) -> Scored:
+        with _blaming_surroundings():
+            callbacks = self.hooks.callbacks_for(self._name)
+            loggers = self.hooks.loggers_for(self._name, one_of_many=self.folder != self.root)
+        metrics = MetricsLog(lambda: self._writing(METRICS_FILE), report)
+        earlier = self.root / job.continues / STATE_FILE if job.continues else None
+        checkpoint = StateCheckpoint(self.folder / STATE_FILE, metrics, earlier)
+        schedule = ValidationSchedule(MOST_INTERVALS if callbacks else None, job.detailed)
+        at_rung = [StopAtStep(job.steps)] if job.kind == "rung" else []
+        with StopRequest() as stop:
+            own = [*at_rung, schedule, metrics, checkpoint, StopOnSignal(stop, checkpoint)]
+            scored = fit(module, self.placement, self.folder, [*own, *callbacks], loggers)
+            if job.kind == "rung":
+                checkpoint.save(module)
+            elif self._leads:
+                metrics.write()
+        return scored
+
+    def _conclude(self, job: Job, module: DetectorModule, scored: Scored) -> Facts:
+        """Saves what the job leaves behind. Returns the result's fields."""
+        classes, threshold = module.dataset.classes, module.signature.threshold
+        if job.detailed:
+            Matches.of(scored.truths, scored.found, len(classes)).save(self.folder / MATCHES_FILE)
+        if job.kind == "full":
+            model = module.trained_model(self._hardware())
+            threshold = model.signature.threshold
+            if self.folder != self.root:  # for the run's report
+                save_detections(self.folder / DETECTIONS_FILE, scored.found)
+            with self._writing(MODEL_FILE) as path:
+                model.save(path)
+        return {
+            "state": "complete",
+            "steps": module.position.step,
+            "seconds": module.position.seconds,
+            "scoring_seconds": scored.seconds,
+            "accuracy": score(scored.truths, scored.found, classes, threshold),
+            "midway_map": module.position.midway_map,
+            "hardware": self._hardware(),
+        }
+
+    @contextmanager
+    def _writing(self, name: str) -> Iterator[Path]:
+        """A training's own folder is the user's `--out`. The jobs' folders in a run are ours."""
+        if self.folder != self.root:
+            yield self.folder / name
+            return
+        with (
+            _blaming_surroundings(),
+            OutputFile(self.folder / name, TRAINING_OUTPUT).writing() as p,
+        ):
+            yield p
+
+    def _hardware(self) -> str:
+        if self.placement.device == "cuda":
+            return f"{self.placement.ranks} x {torch.cuda.get_device_name()}"
+        return f"{self.placement.ranks * torch.get_num_threads()} threads of {processor_name()}"
+
+
+def _too_coarse(job: Job, dataset: Dataset, architecture: Architecture) -> str | None:
+    """A search's smaller inputs may lose objects that its larger ones still show."""
+    try:
+        if job.choices:
+            check_visible(dataset, job.spec.train_on, architecture.size)
+    except UserError as error:
+        return str(error)
+    return None
+
+
+def _initial_weights(job: Job) -> Model | None:
+    if job.init is None:
+        return None
+    model = Model.load(Path(job.init))
+    if file_digest(job.init) != job.spec.init:
+        raise UserError(f"{job.init}: has changed since the training began")
+    return model
+
+
+@contextmanager
+def _blaming_surroundings() -> Iterator[None]:
+    try:
+        yield
+    except SurroundingsError:
+        raise
+    except UserError as error:
+        raise SurroundingsError(str(error)) from error
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    by_type = isinstance(error, MemoryError | torch.OutOfMemoryError)
+    # torch's CPU allocator and the CUDA libraries raise plain RuntimeErrors.
+    signs = ("allocate memory", "out of memory", "ALLOC_FAILED")
+    return by_type or any(sign in str(error) for sign in signs)

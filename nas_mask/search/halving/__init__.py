@@ -1,0 +1,1 @@
+"""The default strategy: most candidates are only timed, or trained for a short rung."""

@@ -1,0 +1,67 @@
+"""A trial: one candidate of a search, and the jobs that have been spent on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nas_mask.jobs.job import MODEL_FILE, Job, Result
+from nas_mask.search.space import Choices
+
+
+@dataclass(frozen=True)
+class Record:
+    """A job in a run's folder, with its result if it has one."""
+
+    number: int  # of its trial
+    name: str  # its folder, relative to the run
+    job: Job
+    result: Result | None
+
+    @property
+    def state(self) -> str:
+        return self.result.state if self.result else "open"
+
+    @property
+    def checkpoint(self) -> str:
+        return f"{self.name}/{MODEL_FILE}"
+
+
+class Trial(NamedTuple):
+    """Its number is the same in Optuna. A rung is named by its steps: 0 only measures costs."""
+
+    number: int
+    choices: Choices
+    costs: dict[str, float]  # latency, params and macs, as far as they are measured
+    scores: dict[int, float]  # at each rung that it has trained to
+    reached: int | None  # the highest rung that it has finished
+    sent_to: int  # the highest rung that it has been sent to
+    failed: bool = False
+    records: tuple[Record, ...] = ()  # from the lowest rung up
+
+    @classmethod
+    def of(cls, records: Sequence[Record], measure: str, calibration_ms: float | None) -> "Trial":
+        costs: dict[str, float] = {}
+        if first := records[0].result:
+            latency = first.timing and first.timing.at_calibration(calibration_ms or 1)
+            measured = {"latency": latency, "params": first.params, "macs": first.macs}
+            costs = {name: value for name, value in measured.items() if value}
+        done = {r.job.steps: r.result for r in records if r.result and r.state == "complete"}
+        return cls(
+            number=records[0].number,
+            choices=records[0].job.choices,
+            costs=costs,
+            scores={n: getattr(own.accuracy, measure) for n, own in done.items() if own.accuracy},
+            reached=max(done, default=None),
+            sent_to=records[-1].job.steps,
+            failed=records[-1].state == "failed",
+            records=tuple(records),
+        )
+
+    @property
+    def latest(self) -> Record:
+        return self.records[-1]
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it has finished a rung, and may yet be promoted."""
+        return self.latest.state == "complete" and self.latest.job.kind != "full"

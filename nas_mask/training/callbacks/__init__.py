@@ -1,0 +1,1 @@
+"""Lightning callbacks that score, log, save and stop a training."""
