@@ -12,7 +12,6 @@ import tempfile
 import time
 
 from common import say, say_hardware
-from nas_mask.search.agenda import SearchAgenda
 
 from nas_mask import api
 from nas_mask.jobs.job import Job, Result
@@ -20,8 +19,9 @@ from nas_mask.jobs.launcher import Process
 from nas_mask.jobs.resources import Slot
 from nas_mask.jobs.worker import Worker
 from nas_mask.metrics.scores import Accuracy
-from nas_mask.search.halving import HalvingAgenda
+from nas_mask.search.halving.scheduler import HalvingScheduler
 from nas_mask.search.run import EVERY_JOB, Run, Timings
+from nas_mask.search.scheduler import SearchScheduler
 from nas_mask.search.space import Space
 
 WORKERS, TRIALS = 32, int(sys.argv[1]) if sys.argv[1:] else 2000
@@ -35,7 +35,7 @@ class InstantLauncher:
 
     def start(self, root, folder, slot):
         job = Job.load(folder)
-        design, steps = job.architecture, job.steps if job.stop_at is None else job.stop_at
+        design, steps = job.spec.architecture, job.steps
         width = sum(design["widths"]) + sum(design["neck_widths"])
         latency = (design["size"] * width / 80000) ** 2 * random.uniform(1, 1.5)
         score = 0.3 + 0.03 * math.log(latency) + random.gauss(0, 0.02)
@@ -62,14 +62,17 @@ class InstantLauncher:
 def work(folder):
     run = Run(folder)
     with run.board.lock:
-        kind = HalvingAgenda if STRATEGY == "halving" else SearchAgenda
-        agenda = kind(run, Space.parse(run.experiment.space), None, TIMINGS, EVERY_JOB)
-    Worker(run.board, InstantLauncher(), [Slot(1)]).work(agenda, lambda: math.inf, lambda _: None)
+        kind = HalvingScheduler if STRATEGY == "halving" else SearchScheduler
+        scheduler = kind(run, Space.parse(run.experiment.space), None, TIMINGS, EVERY_JOB)
+    Worker(run.board, InstantLauncher(), [Slot(1)]).work(
+        scheduler, lambda: math.inf, lambda _: None
+    )
 
 
 say_hardware()
 with tempfile.TemporaryDirectory() as folder:
     api.search("demo", folder, trials=TRIALS, trial_steps=1000, strategy=STRATEGY, init_only=True)
+    Run(folder).save_timings(TIMINGS)
     workers = [
         multiprocessing.get_context("fork").Process(target=work, args=[folder])
         for _ in range(WORKERS)
@@ -82,8 +85,8 @@ with tempfile.TemporaryDirectory() as folder:
     ends = sorted(record.result.finished for record in records)
     say(
         trials=len(records),
-        candidates=len(Run(folder).histories()),
-        distinct=len({record.job.key for record in records}),
+        candidates=len(Run(folder).trials()),
+        distinct=len({record.job.spec.key for record in records}),
         workers_lost=sum(worker.exitcode != 0 for worker in workers),
         seconds=ends[-1] - ends[0],
         seconds_per_trial_at_the_end=(ends[-1] - ends[-1 - LAST]) / LAST,

@@ -26,7 +26,7 @@ COUNT, FASTEST_MS = 20, 1.2
 say_hardware()
 space, generator, networks = load_space("default"), random.Random(0), []
 while len(networks) < COUNT:
-    network = Network(space.design(space.draw(generator)).architecture, 3)
+    network = Network(space.design(space.draw(generator))[0], 3)
     if FASTEST_MS < time_networks("onnx-cpu", [network], 0.02)[0].latency_ms < 3 * FASTEST_MS:
         networks.append(network)
 quiet = time_networks("onnx-cpu", networks, 0.3)

@@ -18,7 +18,7 @@ STEPS = sys.argv[2] if sys.argv[2:] else 1000
 
 
 def measure(pretrained):
-    fields = load_space("pretrained").example().architecture.changes()
+    fields = load_space("pretrained").example()[0].changes()
     with tempfile.TemporaryDirectory() as folder:
         design, out = Path(folder, "design.yaml"), Path(folder, "out")
         design.write_text(json.dumps(fields | {"timm": NAME, "pretrained": pretrained}))

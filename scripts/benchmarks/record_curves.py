@@ -9,10 +9,23 @@ import time
 from pathlib import Path
 
 import torch
-from common import CURVES, search_masks
+from common import CURVES, DATA, STRATEGIES_SPACE
 from curves import describe, for_each_trial, open_run, score
+from lightning.pytorch import Callback
 
+from nas_mask import api
 from nas_mask.models.checkpoint import Model
+from nas_mask.training.callbacks.scoring import NEVER
+
+
+class KeepSnapshots(Callback):
+    """Keeps the state at the steps where a rung could end, and spares the trials any validation."""
+
+    def on_train_batch_end(self, trainer, module, *_):
+        trainer.val_check_batch = NEVER
+        if trainer.global_step in (64, 128, 256, 512):
+            module.on_save_checkpoint(state := {})
+            torch.save(state, Path(trainer.default_root_dir, f"step-{trainer.global_step}.pt"))
 
 
 def with_curve(folder, record):
@@ -38,7 +51,9 @@ def with_curve(folder, record):
 
 folder = Path(sys.argv[1])
 if not folder.exists():
-    search_masks(folder, "tpe", "60m", "--plugin", Path(__file__).with_name("keep_snapshots.py"))
+    terms = {"trial_steps": 1000, "objectives": "map,latency", "max_latency": 7, "device": "cpu"}
+    terms |= {"space": STRATEGIES_SPACE, "strategy": "tpe", "callbacks": KeepSnapshots()}
+    api.search(DATA / "masks-voc", folder, time="60m", **terms)
 run = open_run(folder)
 rows = json.loads(
     json.dumps(for_each_trial(with_curve, folder)), parse_float=lambda text: round(float(text), 4)

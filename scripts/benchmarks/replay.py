@@ -1,6 +1,6 @@
 """Replays the strategies over curves.jsonl, with 20 seeds and two simulated workers.
 
-The agendas, the sampler and the run's folder are the real ones. A proposal becomes the nearest
+The schedulers, the sampler and the run's folder are the real ones. A proposal becomes the nearest
 recorded model that is not yet tried, and a job takes the time that its recording took.
 Usage: replay.py OUT.json [STRATEGY ...]
 """
@@ -19,25 +19,24 @@ from unittest import mock
 import numpy as np
 from common import CURVES, say
 from curves import hypervolume_at
-from nas_mask.search.agenda import SearchAgenda
 
-from nas_mask.base.files import write_json
-from nas_mask.jobs.job import RUN_FILE, Job, Result
+from nas_mask.jobs.job import Job, Result
 from nas_mask.jobs.worker import next_lease
 from nas_mask.metrics.scores import Accuracy
-from nas_mask.search import promotion
-from nas_mask.search.halving import HalvingAgenda
+from nas_mask.search.halving import promotion
+from nas_mask.search.halving.scheduler import HalvingScheduler
 from nas_mask.search.pareto import non_dominated
+from nas_mask.search.proposer import Proposer
 from nas_mask.search.run import SEARCH_JOBS, TRIALS, Run, Settings, Timings
+from nas_mask.search.scheduler import SearchScheduler
 from nas_mask.search.space import Space
-from nas_mask.search.study import Study
 
 SEEDS, WORKERS, MINUTES = 20, 2, 60
 HEAD, *ROWS = map(json.loads, CURVES.read_text().splitlines())
 SPACE, CALIBRATION_MS = Space.parse(HEAD["settings"]["space"]), HEAD["calibration_ms"]
 SLOWEST = HEAD["settings"]["max_latency"] / CALIBRATION_MS
 TIMING_SECONDS = np.median([row["startup"] for row in ROWS if "startup" in row])
-propose_freely = Study.propose
+propose_freely = Proposer.propose
 
 
 def by_rank_and_spread(candidates, waiting, ahead, limits):
@@ -58,9 +57,9 @@ def result_of(job, earlier_steps):
     row = next(row for row in ROWS if row["choices"] == job.choices)
     timing = {"device": "recorded", "latency_ms": row["latency"], "calibration_ms": 1}
     facts = {"finished": 0, "params": row["params"], "macs": row["macs"], "timing": timing}
-    if "curve" not in row or job.stop_at == 0:
+    if "curve" not in row or job.kind == "measure":
         return Result(state="complete" if "curve" in row else "rejected", **facts), TIMING_SECONDS
-    point = row["curve"][str(steps := job.stop_at or job.steps)]
+    point = row["curve"][str(steps := job.steps)]
     scores = dict.fromkeys(["map", "map50", "precision", "recall", "f1", "threshold"], point["map"])
     accuracy = Accuracy(**scores, images=1, max_detections=300, per_class={})
     facts |= {"steps": steps, "seconds": point["training"], "accuracy": accuracy}
@@ -73,44 +72,44 @@ def replay(strategy, seed):
     """The fully trained rows, with the times at which they finished."""
     untried = random.Random(seed).sample(ROWS, len(ROWS))
 
-    def propose_recorded(study, number, seen, make_job, parents=()):
+    def propose_recorded(proposer, number, parents=()):
         if not untried:
             return None
-        wanted = propose_freely(study, number, seen, make_job, parents).choices
+        wanted = propose_freely(proposer, number, parents)
         row = max(untried, key=lambda row: len(row["choices"].items() & wanted.items()))
         untried.remove(row)
-        return make_job(SPACE.design(row["choices"]), row["choices"])
+        return row["choices"]
 
     name, _, variant = strategy.partition("-")
     promise = by_rank_and_spread if variant else promotion.promise
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(Study, "propose", propose_recorded),
+        mock.patch.object(Proposer, "propose", propose_recorded),
         mock.patch.object(promotion, "promise", promise),
         mock.patch("os.fsync"),
     ):
         experiment = HEAD["settings"] | {"data": "demo", "strategy": name, "seed": seed}
-        settings = Settings(study="replay", experiment=experiment, fingerprint="", shipped={})
-        write_json(Path(folder, RUN_FILE), settings.to_json())
-        return simulate(Run(folder), HalvingAgenda if name == "halving" else SearchAgenda)
+        Settings(study="replay", experiment=experiment, fingerprint="").save(Path(folder))
+        return simulate(Run(folder), HalvingScheduler if name == "halving" else SearchScheduler)
 
 
 def simulate(run, kind):
     timings = Timings(target="onnx-cpu", device="recorded", calibration_ms=CALIBRATION_MS)
-    agenda, board = kind(run, SPACE, None, timings, SEARCH_JOBS), run.board
+    run.save_timings(timings)
+    scheduler, board = kind(run, SPACE, None, timings, SEARCH_JOBS), run.board
     now, running, finished = 0, [], []
     while now < 60 * MINUTES:
-        while len(running) < WORKERS and (lease := next_lease(board, agenda, ranks=1)):
+        while len(running) < WORKERS and (lease := next_lease(board, scheduler, ranks=1)):
             job = Job.load(run.folder / lease.job)
-            earlier = job.continues and Job.load(run.folder / job.continues).stop_at
+            earlier = job.continues and Job.load(run.folder / job.continues).steps
             result, seconds = result_of(job, earlier)
             heapq.heappush(running, (now + seconds, lease.job, lease, job, result))
         if not running:
             break
         now, name, lease, job, result = heapq.heappop(running)
         result.replace(finished=now).save(run.folder / name)
-        board.close(lease)
-        agenda.settle(name, result)
+        board.close(name)
+        scheduler.settle(name, result)
         if name.startswith(TRIALS) and result.accuracy:
             row = next(row for row in ROWS if row["choices"] == job.choices)
             finished.append(row | {"finished": now})

@@ -1,0 +1,55 @@
+"""Trains variants of `nano` on `fit` and scores them on `selection`, on one thread.
+
+Usage: levers.py DATASET STEPS FIELDS...    Each FIELDS is JSON: architecture and recipe fields.
+"""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+from common import DATA, say
+
+from nas_mask.data.source import DataSource
+from nas_mask.deploy.targets import time_networks
+from nas_mask.metrics.cost import count_macs, count_params
+from nas_mask.models.presets import PRESETS
+from nas_mask.search.space import make_design
+from nas_mask.training.fitting import fit
+from nas_mask.training.module import DetectorModule
+from nas_mask.training.placement import Placement
+from nas_mask.training.spec import TrainSpec
+
+
+def train(data, fields, steps):
+    """Its seconds are the processor's, so other work on the machine changes them little."""
+    fields = PRESETS["nano"] | fields
+    seed = fields.pop("seed", 0)
+    spec = TrainSpec.of(*make_design(fields), seed=seed, steps=steps, train_on="fit")
+    module = DetectorModule(spec, DataSource(path=str(data)).prepare(), "selection", "selection")
+    began = time.process_time()
+    with tempfile.TemporaryDirectory() as folder:
+        accuracy = fit(module, Placement(), Path(folder)).accuracy
+    seconds, network = time.process_time() - began, module.learner.averaged
+    return {
+        "map": accuracy.map,
+        "map50": accuracy.map50,
+        "cpu_seconds": round(seconds),
+        "ms": time_networks("onnx-cpu", [network])[0].latency_ms,
+        "params": count_params(network),
+        "mmacs": count_macs(network) // 10**6,
+    }
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    name, steps, *variants = sys.argv[1:]
+    for text in variants:
+        say(
+            data=name,
+            steps=int(steps),
+            fields=text,
+            **train(DATA / name, json.loads(text), int(steps)),
+        )

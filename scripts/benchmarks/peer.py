@@ -1,0 +1,34 @@
+"""Records the COCO-started YOLO on each yardstick: trained on train, and scored on val.
+
+Usage: peer.py OUT [DATASET ...]    A dataset whose ONNX file is already in OUT is only scored.
+PEER_WEIGHTS names an official .pt file, such as yolo11n.pt, in place of the YOLOv5n stand-in.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from common import DATA, as_yolo, ours, peer, say, say_hardware
+
+WEIGHTS = Path(os.environ.get("PEER_WEIGHTS", DATA.parent / "peer" / "yolov5n-coco.safetensors"))
+YARDSTICKS = {
+    "roadsigns": (20, {"imgsz": 320}),
+    "aquarium": (50, {"imgsz": 448}),
+    "masks-voc": (50, {"imgsz": 448, "cls_pw": 0.5}),
+    "hardhat": (20, {"imgsz": 416}),
+}
+
+say_hardware()
+for name in sys.argv[2:] or YARDSTICKS:
+    (epochs, settings), folder = YARDSTICKS[name], Path(sys.argv[1]).absolute() / name
+    if not (model := folder / "fit/weights/last.onnx").exists():
+        data = folder / "data/data.yaml"
+        data = data if data.exists() else as_yolo(DATA / name, data.parent)
+        peer("finetune", data, folder, epochs, WEIGHTS.absolute(), json.dumps(settings))
+    scored, speed = (
+        ours("eval", model, DATA / name)[0],
+        ours("bench", model, "--data", DATA / name)[0],
+    )
+    figures = {key: (scored | speed)[key] for key in ("map50", "map", "size", "end_to_end_ms")}
+    say(data=name, weights=WEIGHTS.name, epochs=epochs, **figures)
