@@ -273,6 +273,14 @@ def test_csv_backgrounds_and_mistakes(tmp_path):
             read_dataset(put(tmp_path / "mine.csv", text))
 
 
+@pytest.mark.parametrize("tool", ["csv", "createml"])
+def test_a_file_too_broken_to_be_recognised_is_no_missing_split(tool, tmp_path):
+    TOOLS[tool](tmp_path)
+    path = put(next(tmp_path.glob("val/_annotations*")), "Access denied")
+    with pytest.raises(UserError, match=str(path)):
+        read_dataset(tmp_path)
+
+
 def test_converted_labels_are_preferred_and_the_others_named(tmp_path):
     labelme(tmp_path)
     for split, stem, _ in each_image():

@@ -111,7 +111,8 @@ def _number_classes(tree: Tree, written: list[str]) -> tuple[tuple[str, ...], di
 def similar_classes(names: Iterable[str]) -> Iterator[Problem]:
     alike: dict[str, str] = {}
     for name in names:
-        if (other := alike.setdefault(plain(name), name)) != name:
+        visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", name)))
+        if (other := alike.setdefault(plain(visible).rstrip(".,;"), name)) != name:
             advice = f"'{other}' and '{name}' are two classes; `rename` can merge them"
             yield Problem.of(".", "similar class names", advice)
 

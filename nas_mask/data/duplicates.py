@@ -123,23 +123,28 @@ def _warps() -> np.ndarray:
 
 def _look_alikes(dataset: Dataset) -> Pairs:
     """Compares only images that a random projection sorts next to each other: n log n."""
-    grey = dataset.thumbnails.astype(np.int16)
+    grey = dataset.thumbnails
     shapes = unit_shapes(grey)
-    random = np.random.default_rng(0)
+    # A flipped copy folds to the same quarter. Folded, two shapes are never further apart.
+    half, square = THUMBNAIL_SIDE // 2, shapes.reshape(-1, THUMBNAIL_SIDE, THUMBNAIL_SIDE)
+    folded = square[:, :half] + square[:, : half - 1 : -1]
+    folded = ((folded[..., :half] + folded[..., : half - 1 : -1]) / 2).reshape(len(grey), -1)
+    random, candidates = np.random.default_rng(0), []
     for _ in range(_HASH_BANDS):
-        directions = random.standard_normal((THUMBNAIL_SIDE**2, _BAND_BITS + 1), np.float32)
-        # Symmetric directions give a flipped copy the same projections.
-        projected = shapes @ (sum(directions[flip] for flip in FLIPS) / 2)
+        projected = folded @ random.standard_normal((half**2, _BAND_BITS + 1), np.float32)
         buckets = (projected[:, 1:] > 0) @ (1 << np.arange(_BAND_BITS))
         order = np.lexsort((projected[:, 0], buckets))
+        ranked = folded[order]
         for gap in range(1, _NEIGHBOURS + 1):
-            left, right = order[:-gap], order[gap:]
-            near = buckets[left] == buckets[right]
-            left, right = left[near], right[near]
-            near = np.abs(projected[left] - projected[right]).max(axis=1) < 0.4
-            left, right = left[near], right[near]
-            for flip in FLIPS:
-                correlations = np.einsum("ij,ij->i", shapes[left], shapes[right][:, flip])
-                one, other = (side[correlations > _MIN_CORRELATION] for side in (left, right))
-                same = np.abs(grey[one] - grey[other][:, flip]).max(axis=1) <= _MAX_GREY_DIFFERENCE
-                yield from zip(one[same].tolist(), other[same].tolist(), strict=True)
+            apart = ranked[:-gap] - ranked[gap:]
+            near = np.einsum("ij,ij->i", apart, apart) < 2 * (1 - _MIN_CORRELATION)
+            candidates.append(order[:-gap][near] * len(grey) + order[gap:][near])
+    pairs = np.unique(np.concatenate(candidates))
+    for batch in np.array_split(pairs, len(pairs) // 20_000 + 1):
+        left, right = np.divmod(batch, len(grey))
+        for flip in FLIPS:
+            correlations = np.einsum("ij,ij->i", shapes[left], shapes[right].take(flip, axis=1))
+            one, other = (side[correlations > _MIN_CORRELATION] for side in (left, right))
+            differences = np.abs(grey[one].astype(np.int16) - grey[other].take(flip, axis=1))
+            same = differences.max(axis=1) <= _MAX_GREY_DIFFERENCE
+            yield from zip(one[same].tolist(), other[same].tolist(), strict=True)

@@ -26,7 +26,9 @@ MAX_IMAGE_BYTES = 512 * MIB
 MAX_PIXELS = 150_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "AVIF", "HEIF")
 _NO_DATA = -9999  # float rasters mark gaps with this or less
-_BLOCK = 8  # a JPEG gives the means of such blocks without being decoded in full
+# A JPEG gives the means of blocks of these sides without being decoded in full.
+_REDUCED = {8: cv2.IMREAD_REDUCED_GRAYSCALE_8, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4}
+_ENOUGH = 24  # blocks a side, for a thumbnail that copies of the image agree on
 
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -73,16 +75,15 @@ def probe_image(path: str) -> Probe:
     if header and "exif" in header.info:
         stored = header.info.get("original_orientation")  # HEIC is turned as it is opened
         orientation = stored or header.getexif().get(ExifTags.Base.Orientation, 1)
-    enough = 2 * _BLOCK * THUMBNAIL_SIDE
-    if header and header.format in ("JPEG", "MPO") and min(header.size) >= enough:
+    step = next((n for n in _REDUCED if header and min(header.size) >= n * _ENOUGH), 1)
+    if header and header.format in ("JPEG", "MPO") and step > 1:
         width, height = header.size[::-1] if orientation in (5, 6, 7, 8) else header.size
-        grey, step = _decode(content, path, cv2.IMREAD_REDUCED_GRAYSCALE_8), _BLOCK
+        grey = _decode(content, path, _REDUCED[step])
     else:
         pixels, stretched = _pixels(content, path, header)
-        grey, step = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), 1
+        grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
         height, width = grey.shape
-        if min(width, height) >= 4 * enough:
-            step = _BLOCK
+        if step > 1:
             grey = cv2.resize(grey, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
     rows, columns = _cells(len(grey), height / step), _cells(grey.shape[1], width / step)
     thumbnail = (rows @ grey @ columns.T + 0.5).astype(np.uint8).ravel()

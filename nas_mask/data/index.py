@@ -16,7 +16,7 @@ from nas_mask.data.readers.recognise import read_labels
 from nas_mask.data.readers.tree import stamp
 
 DEMO = "demo"
-_INDEX_VERSION = 3
+_INDEX_VERSION = 4
 # File times can be this coarse, so a file written just now may change again unnoticed.
 _SETTLING_SECONDS = 2
 

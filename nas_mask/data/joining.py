@@ -29,7 +29,7 @@ def join(parts: Sequence[Dataset], root: Path) -> Dataset:
         column: np.concatenate([getattr(part, column) for part in parts])
         for column in ("sizes", "digests", "thumbnails", "given_splits", "boxes", "standing")
     }
-    given = columns["given_splits"]
+    given, labelled = columns["given_splits"], [set(part.classes) for part in parts]
     return Dataset(
         root=root,
         folders=tuple(str(part.root) for part in parts),
@@ -41,7 +41,7 @@ def join(parts: Sequence[Dataset], root: Path) -> Dataset:
         starts=np.concatenate([[0], *(np.diff(part.starts) for part in parts)]).cumsum(),
         labels=np.concatenate([np.array([numbers[n] for n in p.classes])[p.labels] for p in parts]),
         sources=np.repeat(np.arange(len(parts), dtype=np.int16), [len(p.files) for p in parts]),
-        source_classes=np.array([np.isin(classes, part.classes) for part in parts]),
+        source_classes=np.array([[name in own for name in classes] for own in labelled]),
         coco_ids=np.full(len(given), ""),
         **columns,
     )

@@ -64,7 +64,7 @@ def _records(tree: Tree, path: str) -> Iterator[Record]:
         try:
             if not row["filename"]:
                 raise ValueError("a row names no image")
-            if (key := (row["filename"], row.get("split", ""))) not in records:
+            if (key := (" ".join(row["filename"].split()), row.get("split", ""))) not in records:
                 size = None
                 if row.get("width") and row.get("height"):
                     size = _number(row["width"]), _number(row["height"])

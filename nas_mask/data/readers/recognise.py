@@ -1,6 +1,7 @@
 """Tells which format a folder or file holds, and calls its reader."""
 
 import os
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from nas_mask.data.readers.cvat import CVAT
 from nas_mask.data.readers.descriptor import DESCRIPTOR_SUFFIXES, find_descriptor, read_descriptor
 from nas_mask.data.readers.label_studio import LABEL_STUDIO
 from nas_mask.data.readers.labelme import LABELME
-from nas_mask.data.readers.listing import Listing
+from nas_mask.data.readers.listing import Listing, split_named
 from nas_mask.data.readers.tree import Tree, is_image, loose_name, stem
 from nas_mask.data.readers.voc import VOC
 from nas_mask.data.readers.yolo import YOLO, read_yolo
@@ -102,7 +103,20 @@ def _read_folder(tree: Tree, label_format: str | None) -> Listing:
                 f"{READERS[chosen].title} labels are read; `--labels {name}` reads these instead"
             )
             tree.report(evidence[name][0], "other labels", cause)
-    return READERS[chosen].read(tree, evidence[chosen])
+    reader, paths = READERS[chosen], evidence[chosen]
+    return reader.read(tree, _with_siblings(tree, paths, reader.suffix) if reader.claims else paths)
+
+
+def _with_siblings(tree: Tree, paths: list[str], suffix: str) -> list[str]:
+    """Adds other splits' files that are too broken to be recognised, lest a split go missing."""
+
+    def pattern(path: str) -> str:
+        return re.sub("[A-Za-z]+", lambda word: "*" if split_named(word[0]) else word[0], path)
+
+    if len(files := tree.ending(suffix)) == len(paths):
+        return paths
+    patterns = set(map(pattern, paths))
+    return [path for path in files if pattern(path) in patterns]
 
 
 def _evidence(tree: Tree, paths: list[str]) -> dict[str, list[str]]:

@@ -45,7 +45,7 @@ def is_image(path: str) -> bool:
 def loose_name(path: str) -> str:
     """A stem without what a web tool does to it: escapes, an upload's prefix, spaces and case."""
     name = stem(unquote(path.rpartition("/")[2]).replace("\\", "/"))
-    return re.sub(r"[^\w.-]", "", _UPLOAD_PREFIX.sub("", name).replace(" ", "_")).lower() or name
+    return re.sub(r"[^\w.-]", "", "_".join(_UPLOAD_PREFIX.sub("", name).split())).lower() or name
 
 
 def are_other_uploads(path: str, other: str) -> bool:
