@@ -1,7 +1,10 @@
 """Reads a dataset, or recalls it when none of its files has changed."""
 
+import gc
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from nas_mask.base.errors import UserError
@@ -40,13 +43,26 @@ def _read(path: Path, label_format: str | None) -> Dataset:
     if recalled := _recall(record):
         return recalled
     started = time.time()
-    tree, listing = read_labels(path, label_format)
-    dataset = assemble(tree, listing)
+    with _without_collection():
+        tree, listing = read_labels(path, label_format)
+        dataset = assemble(tree, listing)
     present = [witness for witness, state in tree.witnesses.items() if state]
     if max(os.stat(witness).st_ctime for witness in present) < started - _SETTLING_SECONDS:
         dataset.save(record.with_suffix(".npz"))
         write_json(record, {"fingerprint": dataset.fingerprint, "witnesses": tree.witnesses})
     return dataset
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Boxes form no cycles, and searching them for some takes a quarter of the readers' time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _recall(record: Path) -> Dataset | None:

@@ -86,7 +86,7 @@ def _locate(
             role = split_named(subset) or own_role
             if split_by_folders and role in (None, DEFAULT_SUBSET):
                 role = folder_split(tree, folder_of(place)) or role
-            role = role or (DEFAULT_SUBSET if subset else None)
+            role = role or (DEFAULT_SUBSET if subset == DEFAULT_SUBSET else None)
             entries.append((role, entry._replace(image=place)))
     return entries
 

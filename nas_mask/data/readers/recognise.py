@@ -55,10 +55,12 @@ def read_labels(path: Path, label_format: str | None) -> tuple[Tree, Listing]:
     elif path.suffix.lower() in DESCRIPTOR_SUFFIXES:
         listing = read_yolo(tree, read_descriptor(tree, str(path)))
     else:
-        name = label_format or _format_of(tree, str(path))
+        is_chosen = label_format and READERS[label_format].claims
+        name = label_format if is_chosen else _format_of(tree, str(path))
         if name is None and path.suffix.lower() == ".json":
-            read_json(path)  # a broken file has the better message
-        if name is None or READERS[name].claims is None:
+            content = read_json(path)
+            name = "coco" if isinstance(content, dict) and "images" in content else None
+        if name is None:
             raise UserError(
                 f"{path}: is {_describe(tree, [str(path)])}, which is no dataset by itself. Give a "
                 f"folder, a zip, a descriptor or a file that labels many images; {_WHAT_IS_READ}"
