@@ -3,6 +3,7 @@
 import importlib.util
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from helpers import TINY, enliven
@@ -44,3 +45,24 @@ def door_scene(kind):
     for x in (60, 180):
         _draw_face(frame, x, 90, 22, 28, kind, np.random.default_rng(x))
     return frame
+
+
+def write_yolo(path, output, names, size=(64, 64), **metadata):
+    """A stand-in for an Ultralytics export, with its kind of metadata. It always gives `output`.
+
+    Its second output is its input. `size` is height and width, which may be names.
+    """
+    value = onnx.numpy_helper.from_array(np.float32(output)[None])
+    nodes = [
+        onnx.helper.make_node("Constant", [], ["output0"], value=value),
+        onnx.helper.make_node("Identity", ["images"], ["seen"]),
+    ]
+    shapes = {"images": [1, 3, *size], "output0": value.dims, "seen": None}
+    given, *made = (onnx.helper.make_tensor_value_info(n, 1, s) for n, s in shapes.items())
+    graph = onnx.helper.make_graph(nodes, "main_graph", [given], made)
+    opsets = [onnx.helper.make_opsetid("", 18)]
+    model = onnx.helper.make_model(graph, ir_version=10, opset_imports=opsets)
+    metadata = {"task": "detect", "names": names and dict(enumerate(names))} | metadata
+    onnx.helper.set_model_props(model, {key: str(own) for key, own in metadata.items() if own})
+    onnx.save(model, path)
+    return path

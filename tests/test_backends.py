@@ -17,7 +17,8 @@ from runtimes import is_here, lively_model, need
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
-from nas_mask.data.letterbox import to_input
+from nas_mask.data.letterbox import to_input, to_pixels
+from nas_mask.data.shape import InputShape
 from nas_mask.deploy.backends import BACKENDS, backend_name
 from nas_mask.deploy.backends.onnx import OnnxRuntime
 from nas_mask.deploy.convert.source import ExportSource
@@ -222,3 +223,13 @@ def test_the_stopwatch_sees_through_interruptions():
         return lambda: now.__setitem__(0, now[0] + seconds + 0.01 * (random.random() < 0.5))
 
     assert time_in_turns([call(0.002), call(0.001)], 1, lambda: now[0]) == pytest.approx([2, 1])
+
+
+@pytest.mark.quick
+def test_both_kinds_of_input_hold_the_same_image():
+    random, size = np.random.default_rng(0), InputShape(96, 64)
+    for height, width in [(1, 1), (64, 1), (1, 96), (4, 1), *random.integers(1, 65, (30, 2))]:
+        fitted = random.integers(0, 256, (height, width, 3), np.uint8)
+        pixels = to_pixels(fitted, size)
+        assert np.array_equal(pixels[:height, :width], fitted)
+        assert np.array_equal(to_input(fitted, size), (pixels.transpose(2, 0, 1) - 114.0) / 64)

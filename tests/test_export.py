@@ -2,16 +2,18 @@
 
 import errno
 import json
+import re
 import runpy
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from helpers import how_many, photo, put
+from helpers import ROOT, how_many, photo, put
 from runtimes import is_here, lively_model, need
 
 from nas_mask import api
@@ -21,7 +23,9 @@ from nas_mask.deploy.backends.onnx import OnnxRuntime
 from nas_mask.deploy.backends.pytorch import TorchRuntime
 from nas_mask.deploy.convert.source import ExportSource
 from nas_mask.deploy.detector import Detector
+from nas_mask.deploy.evaluation import detect_quantised, score_split
 from nas_mask.deploy.export import Exporter
+from nas_mask.models.checkpoint import Model
 from nas_mask.models.detections import as_records
 
 FORMATS = [name for name, backend in BACKENDS.items() if backend.is_format]
@@ -197,3 +201,30 @@ def test_the_example_reads_a_deep_image_as_training_does(span, tmp_path):
     pixels = (2000 + photo(1)[..., 0] / 255 * span).astype(np.uint16)
     cv2.imwrite(path := str(tmp_path / "thermal.png"), pixels)
     assert np.array_equal(runpy.run_path(str(EXAMPLE))["read_image"](path), api.load_image(path))
+
+
+def test_an_export_is_used_with_the_device_packages_alone(shipped, faces, tmp_path):
+    """scripts/check-device-install does this in a real, new environment."""
+    listed = re.findall(r"^[\w-]+", (ROOT / "requirements-device.txt").read_text(), re.MULTILINE)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    others = {re.match(r"[\w-]+", own)[0] for own in project["dependencies"]} - set(listed)
+    absent = dict.fromkeys(name.replace("-", "_") for name in others)
+    assert {"torch", "onnx", "lightning"} <= set(absent)
+    script = f"import sys; sys.modules.update({absent}); import nas_mask.__main__"
+    model, images = shipped["onnx"].path, faces / "images/test"
+    for command in (
+        ["predict", model, images, "--out", tmp_path],
+        ["monitor", model, images, "--compliant", "mask"],
+        ["eval", model, faces],
+        ["bench", model],
+    ):
+        ended = subprocess.run([sys.executable, "-c", script, *command], capture_output=True)
+        assert ended.returncode == 0 and ended.stdout, ended.stderr.decode()
+
+
+def test_an_int8_target_scores_a_model_as_its_export_will(shipped, trained, dataset):
+    model = Model.load(Path(trained.checkpoint))
+    assert detect_quantised("onnx-cpu", model, dataset, "val") is None
+    score = score_split(detect_quantised("onnx-int8-cpu", model, dataset, "val"), dataset, "val")
+    assert score.map == pytest.approx(shipped["onnx-int8"].map, abs=0.003)
+    assert score.map != pytest.approx(trained.map, abs=1e-5)

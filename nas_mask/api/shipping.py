@@ -1,26 +1,32 @@
 """`evaluate`, `export` and `bench`. Only a checkpoint, an architecture or a run needs torch."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nas_mask.api.arguments import Options, PathLike, data_source
+import numpy as np
+
+from nas_mask.api.arguments import Options, PathLike
+from nas_mask.api.model_data import count_trained_on, dataset_for, provenance_of
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import write_json
 from nas_mask.base.outputs import OutputFile
 from nas_mask.base.progress import log
 from nas_mask.base.values import choose
-from nas_mask.data.dataset import DATASET_FILE, Dataset
 from nas_mask.data.readers.listing import split_named
 from nas_mask.data.shape import Size
 from nas_mask.deploy.backends import backend_name
 from nas_mask.deploy.benchmark import Speed, bench_export, bench_models
+from nas_mask.deploy.detection_files import read_detections, split_records
 from nas_mask.deploy.detector import Detector
 from nas_mask.deploy.evaluation import detect_images, score_split
 from nas_mask.deploy.export import Exported, Exporter, export_output, format_names
-from nas_mask.jobs.job import JOB_FILE, MODEL_FILE
+from nas_mask.jobs.job import MODEL_FILE
 from nas_mask.metrics.scores import Accuracy
-from nas_mask.models.detections import SCORING_THRESHOLD, as_records
+from nas_mask.models.decoding import HEADS
+from nas_mask.models.detections import SCORING_THRESHOLD
+from nas_mask.models.signature import DEFAULT_THRESHOLD
 
 if TYPE_CHECKING:
     from nas_mask.search.front import Entry
@@ -29,6 +35,7 @@ if TYPE_CHECKING:
 class Evaluation(Accuracy):
     split: str
     steps: int | None
+    trained_on: int  # how many of the scored images the model is known to have been trained on
 
 
 def evaluate(
@@ -43,11 +50,12 @@ def evaluate(
     """Scores a model on a dataset, by COCO's rules. Classes are matched by name.
 
     Args:
-        model: A checkpoint, an export, or an Ultralytics ONNX export.
+        model: A checkpoint, an export, an Ultralytics ONNX export, or a JSON file of detections.
         data: A dataset's folder or descriptor, or an experiment file.
         split: "train", "val", "test" or "all".
-        threshold: For precision, recall and F1. Default: the model's own.
-        predictions: A JSON file that gets exactly the scored detections.
+        threshold: For precision, recall and F1. Default: the model's own, or else 0.25.
+        predictions: A JSON file that gets exactly the scored detections, with COCO's ids too
+            if the dataset has them.
         labels: "voc", "yolo" or "coco", if the folder holds several.
 
     Example:
@@ -55,30 +63,31 @@ def evaluate(
     """
     Options.of(threshold=threshold)
     listing = OutputFile(predictions, "predictions") if predictions else None
-    detector, source = Detector.load(model), data_source(data, labels)
-    dataset = source.read()
+    detector = None if Path(model).suffix.lower() == ".json" else Detector.load(model)
+    signature = detector.signature if detector else None
     split = split_named(split) or choose(
         "split", split, ("train", "val", "test", "all", "selection")
     )
-    if split not in dataset.splits:
-        dataset = source.prepare(dataset)
-        if split in dataset.splits:
-            log.warning("The data has no %s split, so it is made as training makes it.", split)
-    threshold = detector.threshold(threshold)
-    least = min(threshold, SCORING_THRESHOLD)
-    found = detect_images(detector, dataset, dataset.split(split), least)
+    dataset = dataset_for(Path(model), signature, data, labels, split)
+    assert dataset is not None
+    if split == "all":
+        dataset = replace(dataset, splits={"all": np.arange(len(dataset.files))})
+    # Nothing is known of the training behind another tool's model.
+    is_ours = signature is not None and signature.head in HEADS
+    trained_on = count_trained_on(Path(model), signature, dataset, split) if is_ours else 0
+    if detector:
+        threshold = detector.threshold(threshold)
+        least = min(threshold, SCORING_THRESHOLD)
+        found = detect_images(detector, dataset, dataset.split(split), least)
+    else:
+        threshold = DEFAULT_THRESHOLD if threshold is None else threshold
+        found = read_detections(Path(model), dataset, split)
     accuracy = score_split(found, dataset, split, threshold)
     if listing:
-        files = [dataset.files[image] for image in dataset.split(split)]
-        names = [Path(file).name for file in files]
-        names = names if len(set(names)) == len(names) else files
-        pairs = zip(names, found, strict=True)
-        records = [
-            r for name, own in pairs for r in as_records(own, dataset.classes, file_name=name)
-        ]
         with listing.writing() as path:
-            write_json(path, records, indent=None)
-    return Evaluation(**dict(accuracy), split=split, steps=detector.signature.steps)
+            write_json(path, split_records(dataset, split, found), indent=None)
+    steps = signature.steps if signature else None
+    return Evaluation(**dict(accuracy), split=split, steps=steps, trained_on=trained_on)
 
 
 def export(
@@ -124,7 +133,12 @@ def export(
     elif checkpoint.is_dir():
         checkpoint /= MODEL_FILE
     model = Model.load(checkpoint)
-    dataset = data_source(data, labels).prepare() if data else _trained_on(checkpoint)
+    dataset = dataset_for(checkpoint, model.signature, data, labels)
+    if dataset:
+        count_trained_on(checkpoint, model.signature, dataset, "val")
+    # An old checkpoint's folder tells what it was trained on, but will not travel with the export.
+    provenance = provenance_of(checkpoint, model.signature)
+    model.signature = model.signature.replace(provenance=provenance)
     return Exporter(model, dataset).export(names, output)
 
 
@@ -155,16 +169,15 @@ def bench(
     if backend and size:
         raise UserError(f"{source}: a trained model has its own input size; leave out --size")
     if backend and backend != "torch":
-        return bench_export(path, target, data_source(data).prepare() if data else None)
+        return bench_export(path, target, dataset_for(path, None, data))
     from nas_mask.models.checkpoint import Model
     from nas_mask.models.presets import load_architecture, preset_name
 
     if path.is_dir() and not preset_name(source):
         return _bench_run(path, target)
-    dataset = data_source(data).prepare() if data else _trained_on(path)
-    if backend:
-        model = Model.load(path)
-    else:
+    model = Model.load(path) if backend else None
+    dataset = dataset_for(path, model.signature if model else None, data)
+    if model is None:
         names = dataset.classes if dataset else tuple(map(str, range(classes)))
         model = Model.untrained(load_architecture(source, size), names)
     return bench_models([model], target or "onnx-cpu", dataset)[0]
@@ -182,14 +195,3 @@ def _bench_run(folder: Path, target: str | None) -> "list[Entry]":
         raise UserError(f"{folder}: has no finished model yet; see nas-mask status")
     run.save_timings(time_records(run, records, target))
     return front(run, target)
-
-
-def _trained_on(checkpoint: Path) -> Dataset | None:
-    """The data of the training or run that a checkpoint lies in, if it is still on this machine."""
-    folder = checkpoint.absolute().parent
-    if checkpoint.suffix == ".ckpt" and (folder / JOB_FILE).exists():
-        for root in (folder, folder.parent.parent):
-            if (root / DATASET_FILE).exists():
-                dataset = Dataset.load(root / DATASET_FILE)
-                return dataset if dataset.path(0).exists() else None
-    return None

@@ -1,6 +1,5 @@
 """Commands that score, export, time and run a trained model."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ from typer import Argument, Option
 from nas_mask import api
 from nas_mask.cli import options as o
 from nas_mask.cli.options import app
-from nas_mask.cli.running import screen, tables
+from nas_mask.cli.running import command_on, screen, tables
 
 
 @app.command("eval")
@@ -28,7 +27,7 @@ def evaluate(
     plugin: o.Plugins = None,
     json: o.Json = False,
 ) -> None:
-    """Score a checkpoint or an export on a dataset."""
+    """Score a checkpoint, an export, an Ultralytics ONNX file or a JSON file of detections."""
     with screen(json, cache_dir, plugin) as shown:
         result = api.evaluate(
             model, data, split=split, threshold=threshold, predictions=predictions, labels=labels
@@ -73,7 +72,7 @@ def export(
         shown.show(
             results,
             tables("deploy").exports,
-            shlex.join(["nas-mask", "predict", path, "PHOTO.jpg", "--out", "seen"]),
+            command_on(Path(path), "predict", "PHOTO.jpg", "--out", "seen", plugin=plugin),
         )
 
 

@@ -1,6 +1,7 @@
 """Scores any detector on a dataset's original image files."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,9 +12,14 @@ from nas_mask.data.dataset import Dataset
 from nas_mask.data.images import load_image
 from nas_mask.deploy.detector import Detector
 from nas_mask.deploy.pipeline import ordered_map
+from nas_mask.deploy.targets import load_on
+from nas_mask.deploy.timing import COMMAND_PREFIX, Target
 from nas_mask.metrics.accuracy import score_images
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.models.detections import SCORING_THRESHOLD, Detections, detection_cap
+
+if TYPE_CHECKING:
+    from nas_mask.models.checkpoint import Model
 
 _READERS = 2
 
@@ -60,6 +66,18 @@ def detect_images(
 
 def detect_split(detector: Detector, dataset: Dataset, split: str) -> list[Detections]:
     return detect_images(detector, dataset, dataset.split(split))
+
+
+def detect_quantised(
+    target: str | None, model: "Model", dataset: Dataset, split: str
+) -> list[Detections] | None:
+    """What the model's export would find, if `target` is in INT8; otherwise None."""
+    if not target or target.startswith(COMMAND_PREFIX):
+        return None
+    if not Target.parse(target).backend.calibrated:
+        return None
+    detector = Detector(load_on(target, model.network, dataset), model.signature)
+    return detect_split(detector, dataset, split)
 
 
 def score_split(

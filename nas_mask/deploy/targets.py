@@ -32,7 +32,10 @@ def check_target(target: str) -> None:
         backend = BACKENDS[command_format(target) or "onnx"]
         backend.require(backend.devices[0])
         return
-    place = Target.parse(target)
+    try:
+        place = Target.parse(target)
+    except ValueError as error:  # a run's own target, without the plugin that added it
+        raise UserError(f"{error}; a plugin's target needs its --plugin") from error
     place.backend.require(place.device)
     if place.threads > usable_cores():
         raise UserError(f"the target {target} needs more cores than the {usable_cores()} here")

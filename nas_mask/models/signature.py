@@ -10,6 +10,7 @@ from nas_mask.data.provenance import Provenance
 from nas_mask.data.shape import InputShape
 from nas_mask.models.decoding import prior_table
 
+DEFAULT_THRESHOLD = 0.25
 MAX_DETECTIONS = 300  # in an image, unless the data is more crowded
 
 
@@ -19,7 +20,7 @@ class Signature(Value):
     head: str
     strides: tuple[int, ...]
     priors: tuple[tuple[float, float], ...]  # anchors, or one size a level; fine to coarse
-    threshold: Share = 0.25  # the score with the best F1 on training images
+    threshold: Share = DEFAULT_THRESHOLD  # the score with the best F1 on training images
     steps: int | None = None  # of the training behind the weights
     max_detections: PositiveInt = MAX_DETECTIONS
     provenance: Provenance | None = None  # None in files of releases up to 0.3.0

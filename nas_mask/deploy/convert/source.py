@@ -65,7 +65,9 @@ class ExportSource:
         if self.dataset is None:
             yield random.standard_normal(size.chw, np.float32)
             return
-        for image in random.permutation(self.dataset.split("train"))[:_CALIBRATION_IMAGES]:
+        # `fit` leaves out the images that a search scores its trials on.
+        split = "fit" if "fit" in self.dataset.splits else "train"
+        for image in random.permutation(self.dataset.split(split))[:_CALIBRATION_IMAGES]:
             yield letterbox(load_image(self.dataset.path(image)), size)
 
     @cached_property
