@@ -1,4 +1,5 @@
-# Small, fast models that learn in minutes. The first trial is the `nano` preset.
+# Small, fast models that learn in minutes. The first trial is `nano`, at a size that suits the data.
+fit_size: true
 base:
   after_spp: k1 48
   head: objectness

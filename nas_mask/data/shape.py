@@ -8,7 +8,7 @@ from pydantic_core import core_schema
 from nas_mask.base.errors import UserError
 
 MAX_STRIDE = 32
-_SMALLEST, _LARGEST = 64, 4096
+SMALLEST_SIDE, LARGEST_SIDE = 64, 4096
 
 Size = int | str  # as users write it and JSON holds it: 320, or "448x256"
 
@@ -33,10 +33,10 @@ class InputShape(NamedTuple):
             raise ValueError(f"'{text[:60]}' is not a size; write it like 320 or 448x256")
         shape = cls(int(match[1]), int(match[2] or match[1]))
         rounded = (MAX_STRIDE * round(side / MAX_STRIDE) for side in shape)
-        nearest = cls(*(min(_LARGEST, max(_SMALLEST, side)) for side in rounded))
+        nearest = cls(*(min(LARGEST_SIDE, max(SMALLEST_SIDE, side)) for side in rounded))
         if shape != nearest:
             raise ValueError(
-                f"sides must be multiples of {MAX_STRIDE} from {_SMALLEST} to {_LARGEST}, "
+                f"sides must be multiples of {MAX_STRIDE} from {SMALLEST_SIDE} to {LARGEST_SIDE}, "
                 f"not {shape}; did you mean {nearest}?"
             )
         return shape

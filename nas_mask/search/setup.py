@@ -18,6 +18,7 @@ from nas_mask.jobs.job import JOB_FILE, RUN_FILE
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.network import Network
 from nas_mask.search.experiment import STRATEGIES, Experiment, Request
+from nas_mask.search.input_sizes import fit_to_data
 from nas_mask.search.length import is_idle, lengthen, may_lengthen
 from nas_mask.search.run import (
     COMPARISON_FILE,
@@ -79,6 +80,8 @@ def set_up(
 def _create(folder: Path, request: Request, beside: Path | None) -> Dataset:
     space, dataset = load_space(request.space, beside), request.data.prepare()
     announce(dataset, "fit", "selection")
+    sample = search_sample(dataset, request.max_images)
+    space = fit_to_data(space, sample or dataset) if space.fit_size else space
     sizes = map(InputShape.parse, space.values_of("size"))
     check_visible(dataset, "fit", max(sizes, key=lambda size: size.area))
     settings = Settings(
@@ -99,7 +102,7 @@ def _create(folder: Path, request: Request, beside: Path | None) -> Dataset:
             Output(folder, "search", _RESERVED)
             with Output(folder, "search").staging() as scratch:
                 dataset.save(scratch / DATASET_FILE)
-                if sample := search_sample(dataset, request.max_images):
+                if sample:
                     sample.save(scratch / SAMPLE_FILE)
             settings.save(folder)  # last, since it marks the folder as a run
     return dataset

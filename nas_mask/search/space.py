@@ -43,6 +43,7 @@ class Space(Value):
     when: dict[str, dict[str, list[str]]]  # axis -> earlier axis -> the labels that activate it
     start: dict[str, Choices]  # tried first, in order
     max_params: int | None = None
+    fit_size: bool = False  # whether the sizes are yet to be fitted to the data
 
     def walk(self, choose: Chooser) -> Choices:
         choices: Choices = {}

@@ -44,6 +44,7 @@ class _SpaceFile(Value):
     when: dict[str, dict[str, Any]] | None = None
     start: dict[str, dict[str, Any]] | None = None
     max_params: Count | None = None
+    fit_size: bool | None = None
 
 
 def load_space(given: str | dict[str, Any] | None, beside: Path | None = None) -> Space:
@@ -118,12 +119,16 @@ def _extend(parent: Space, preset: Fields, file: _SpaceFile) -> Space:
     start = {name: _narrowed(point, axes) for name, point in parent.start.items()}
     if file.start is not None:
         start = {name: _point(point, axes) for name, point in file.start.items()}
+    # Sizes that a space names are meant as they are, unless it says otherwise.
+    inherits = parent.fit_size and axes["size"] is parent.axes["size"]
+    fits = inherits if file.fit_size is None else file.fit_size
     return Space(
         base=parent.base | _fields(preset) | _fields(file.base or {}),
         axes=axes,
         when=when,
         start=start,
         max_params=file.max_params or parent.max_params,
+        fit_size=fits and "size" in axes,
     )
 
 

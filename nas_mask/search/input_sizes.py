@@ -1,0 +1,72 @@
+"""Fits a space's input sizes to a dataset: to its objects' sizes and its frames' shape."""
+
+import math
+
+import numpy as np
+
+from nas_mask.base.progress import log
+from nas_mask.data.dataset import Dataset
+from nas_mask.data.letterbox import fitted_sizes
+from nas_mask.data.shape import LARGEST_SIDE, MAX_STRIDE, SMALLEST_SIDE, InputShape
+from nas_mask.search.space import Space
+
+# At the largest input, the small objects (the lower quartile) should span this many pixels.
+_FEWEST_PIXELS, _MOST_PIXELS = 16, 64
+_FINE_HEAD_BELOW = 12  # pixels; smaller objects call for a level at stride 4
+_USUAL_FRAMES = 0.9  # this share of the frames loses no pixel to a rectangular input
+_CACHE_BYTES = 20 * 2**30  # of the decoded images at all sizes
+
+
+def fit_to_data(space: Space, dataset: Dataset) -> Space:
+    """Keeps the sizes' ratios to each other, and the starting points' places among them."""
+    images = dataset.split("fit")
+    sides = {label: max(InputShape.parse(own["size"])) for label, own in space.axes["size"].items()}
+    largest, frames = max(sides.values()), dataset.sizes[images]
+    boxes = dataset.box_shapes(images, InputShape(largest, largest))
+    small = float(np.quantile(np.sqrt(boxes.prod(axis=1)), 0.25))
+    # Enlarging past the frames' own resolution shows nothing new.
+    sharpest = min(LARGEST_SIDE, np.quantile(frames.max(axis=1), _USUAL_FRAMES)) / largest
+    zoom = float(np.clip(1, min(_FEWEST_PIXELS / small, max(1, sharpest)), _MOST_PIXELS / small))
+    shapes = {label: _shape(side * zoom, frames) for label, side in sides.items()}
+    kept = _affordable(set(shapes.values()), dataset)
+    labels = {
+        label: str(min(kept, key=lambda own: abs(math.log(own.area / shape.area))))
+        for label, shape in shapes.items()
+    }
+    fine = small * zoom < _FINE_HEAD_BELOW and "4" in space.axes.get("heads", {})
+    first = next(iter(sides))
+    start = {
+        name: point | {"size": labels[point.get("size", first)]} | ({"heads": "4"} if fine else {})
+        for name, point in space.start.items()
+    }
+    sizes = {label: {"size": InputShape.parse(label).to_json()} for label in labels.values()}
+    if list(sizes) != list(sides):
+        log.info("Input sizes, fitted to the data: %s.", ", ".join(map(str, kept)))
+    when = {
+        axis: {
+            other: [labels[own] for own in wanted if own in labels] if other == "size" else wanted
+            for other, wanted in conditions.items()
+        }
+        for axis, conditions in space.when.items()
+    }
+    return space.replace(axes=space.axes | {"size": sizes}, start=start, when=when, fit_size=False)
+
+
+def _shape(longer: float, frames: np.ndarray) -> InputShape:
+    """With no more padding than the usual frames need."""
+    side = min(LARGEST_SIDE, max(SMALLEST_SIDE, MAX_STRIDE * round(longer / MAX_STRIDE)))
+    used = np.quantile(fitted_sizes(frames, InputShape(side, side)), _USUAL_FRAMES, axis=0)
+    return InputShape(*(max(SMALLEST_SIDE, MAX_STRIDE * math.ceil(n / MAX_STRIDE)) for n in used))
+
+
+def _affordable(shapes: set[InputShape], dataset: Dataset) -> list[InputShape]:
+    """From the smallest up. Every other one goes until the cache is small, or one is left."""
+    kept = sorted(shapes, key=lambda shape: shape.area)
+    while len(kept) > 1:
+        if (
+            sum(4 * fitted_sizes(dataset.sizes, own).prod(axis=1).sum() for own in kept)
+            <= _CACHE_BYTES
+        ):
+            break
+        kept = kept[::-2][::-1]
+    return kept
