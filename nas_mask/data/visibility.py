@@ -34,7 +34,9 @@ def vanishing_boxes(dataset: Dataset, images: np.ndarray, size: InputShape) -> V
         mend = f"use a size of {enough} or more, or {mend}"
     cause = f"{lost.sum():,} of {len(sides):,} boxes are under {MIN_BOX_SIDE} px at input {size}"
     example = images[spans(dataset.starts, images)[0][lost.argmax()]]
-    advice = f"{cause}, so they are not trained on; {mend}"
+    advice = f"{cause}, so they are not trained on"
+    if lost.mean() >= _WARNED_SHARE:
+        advice += f"; {mend}"
     return Vanishing(float(lost.mean()), dataset.files[example], advice)
 
 

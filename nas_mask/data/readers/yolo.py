@@ -99,21 +99,24 @@ def _rows(tree: Tree, path: str) -> Rows:
 def _keypoint_values(tree: Tree, descriptor: Descriptor, rows: dict[str, Rows]) -> int:
     values = descriptor.keypoint_values
     if values is None:
-        every = [row[2] for found in rows.values() for row in found]
-        if values := guess_keypoint_values(every):
-            advice = "read as boxes with keypoints; for polygons, say `task: segment` in data.yaml"
-            tree.report(tree.root, "pose labels", advice)
-        elif len(every) > 1 and len(every[0]) > 5 and len(set(map(len, every))) == 1:
-            advice = (
-                "rows of one length are read as polygons; for poses, give kpt_shape in data.yaml"
-            )
-            tree.report(tree.root, "polygon labels", advice)
+        values = _guess(tree, [row[2] for found in rows.values() for row in found])
     for path, found in rows.items():
         counts = (len(numbers) - values for _, _, numbers in found if len(numbers) > 4)
         if any(count % 2 for count in counts):
             cause = "rows end in one, here and maybe elsewhere; all count as true boxes"
             tree.report(path, "confidence ignored", cause)
             break
+    return values
+
+
+def _guess(tree: Tree, rows: list[list[float]]) -> int:
+    values = guess_keypoint_values(rows)
+    if values:
+        advice = "read as boxes with keypoints; for polygons, say `task: segment` in data.yaml"
+        tree.report(tree.root, "pose labels", advice)
+    elif len(rows) > 1 and len(rows[0]) > 5 and len(set(map(len, rows))) == 1:
+        advice = "rows of one length are read as polygons; for poses, give kpt_shape in data.yaml"
+        tree.report(tree.root, "polygon labels", advice)
     return values
 
 
