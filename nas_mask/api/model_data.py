@@ -41,7 +41,8 @@ def dataset_for(
         return stored if stored and stored.path(0).exists() else None
     source = source_for(data_source(data, labels), provenance)
     dataset = source.read()
-    if split in dataset.splits:
+    # Of several sources, some may have no splits on disk.
+    if split in dataset.splits and (split == "all" or not dataset.folders):
         return dataset
     now = source.prepare(dataset)
     same_settings = provenance is None or provenance.settings in ({}, source.settings)

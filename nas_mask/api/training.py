@@ -114,8 +114,11 @@ def train(
         choose_mode()
     slot = plan_slots(visible_gpus(options.device), workers=1, ranks=devices, nodes=nodes)[0]
     dataset, ranks = source.prepare(), devices * nodes
+    start: dict[str, Any] = {}
     if init:
-        dataset = without_trained_on(dataset, Path(init), check_init(Path(init), design, dataset))
+        donor = check_init(Path(init), design, dataset)
+        dataset = without_trained_on(dataset, Path(init), donor)
+        start = {"init": os.path.abspath(init), "init_provenance": donor.signature.provenance}
     # A training that resumes keeps its splits, and with them its number of steps.
     used = Dataset.load(folder / DATASET_FILE) if earlier else dataset
     announce(used, "train", "val")
@@ -130,9 +133,7 @@ def train(
         ranks=ranks,
         init=file_digest(init) if init else None,
     )
-    job = Job(
-        spec=spec, init=os.path.abspath(init) if init else None, data_settings=source.settings
-    )
+    job = Job(spec=spec, data_settings=source.settings, **start)
 
     def report(metrics: dict[str, Any]) -> None:
         done, loss = metrics["progress"], metrics["box_loss"] + metrics["score_loss"]

@@ -17,6 +17,7 @@ _NAMED_PARTS = 8
 def check_init(path: Path, architecture: Architecture, dataset: Dataset) -> Model:
     """Loads the checkpoint, and says what it gives the network and what it does not."""
     donor = Model.load(path)
+    donor.signature = donor.signature.replace(provenance=provenance_of(path, donor.signature))
     share, fresh = Model.untrained(architecture, dataset.classes).adopt(donor)
     if share < _LEAST_ADOPTED:
         raise UserError(f"{path}: only {share:.0%} of the weights fit; it is another architecture")
@@ -28,7 +29,7 @@ def check_init(path: Path, architecture: Architecture, dataset: Dataset) -> Mode
 
 def without_trained_on(dataset: Dataset, path: Path, donor: Model) -> Dataset:
     """Takes the images that the checkpoint was trained on out of val, unless that is all of it."""
-    provenance, val = provenance_of(path, donor.signature), dataset.split("val")
+    provenance, val = donor.signature.provenance, dataset.split("val")
     unseen = val[~provenance.covers(dataset.digests[val])] if provenance else val
     if len(unseen) == len(val) or not dataset.class_counts(unseen).any():
         count_trained_on(path, donor.signature, dataset, "val")

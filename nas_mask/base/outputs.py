@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from nas_mask.base.errors import DiskError, UserError
@@ -49,7 +49,8 @@ class Output:
                 raise UserError(f"{existing}: is not a folder")
             if not os.access(existing, os.W_OK | os.X_OK):
                 raise DiskError(f"{existing}: cannot be written (Permission denied)")
-            earlier = self._check(self._ledger(), map(str, names))
+            with _locked(existing):  # another worker may be replacing the same file
+                earlier = self._check(self._ledger(), map(str, names))
         replaced = {os.path.realpath(self.folder / name) for name in earlier}
         for path in inputs if replaced else ():
             if os.path.realpath(path) in replaced:
@@ -183,11 +184,12 @@ def _stays_inside(files: object) -> bool:
 
 
 @contextmanager
-def _locked(folder: Path, flags: int = fcntl.LOCK_EX) -> Iterator[None]:
+def _locked(folder: Path, wait: bool = True) -> Iterator[None]:
     """Locks the folder itself, so that no lock file is left among the user's."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, flags)
+        with suppress(OSError) if wait else nullcontext():  # some disks have no locks
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
         os.close(descriptor)
@@ -196,7 +198,7 @@ def _locked(folder: Path, flags: int = fcntl.LOCK_EX) -> Iterator[None]:
 def _remove_abandoned(folder: Path) -> None:
     """Staging folders of killed commands. A live command holds the lock on its own."""
     for scratch in folder.glob(f"{_STAGING_PREFIX}*"):
-        with suppress(OSError), _locked(scratch, fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with suppress(OSError), _locked(scratch, wait=False):
             shutil.rmtree(scratch)
 
 

@@ -8,6 +8,7 @@ from pydantic import PositiveInt, model_validator
 from nas_mask.base.formats import Stored
 from nas_mask.base.values import Value
 from nas_mask.base.yaml_files import write_yaml
+from nas_mask.data.provenance import Provenance
 from nas_mask.deploy.timing import Timing
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.training.spec import TrainSpec
@@ -41,6 +42,7 @@ class Job(Stored):
     rung_steps: PositiveInt | None = None
     continues: str | None = None  # the folder of the job before, relative to the run
     init: str | None = None  # where the spec's initial weights lie
+    init_provenance: Provenance | None = None  # an old checkpoint does not hold its own
     score_on: str = "val"
     detailed: bool = False  # for comparisons: also score midway, and keep the matches
     target: str | None = None  # where to time it first

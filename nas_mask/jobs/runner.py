@@ -113,8 +113,9 @@ class JobRunner:
             job.spec, dataset, curve_on, job.score_on, init, job.data_settings, self.placement,
             self.started,
         )  # fmt: skip
+        config = job.model_dump(mode="json", exclude={"init", "init_provenance"})
         project = self.wandb if self._leads else None
-        tracker = Tracker(project, self.root.name, self._name, self.folder, job.to_json())
+        tracker = Tracker(project, self.root.name, self._name, self.folder, config)
 
         def report(metrics: dict[str, float]) -> None:
             facts.setdefault("startup_seconds", time.time() - self.started)
@@ -205,6 +206,7 @@ def _initial_weights(job: Job) -> Model | None:
     model = Model.load(Path(job.init))
     if file_digest(job.init) != job.spec.init:
         raise UserError(f"{job.init}: has changed since the training began")
+    model.signature = model.signature.replace(provenance=job.init_provenance)
     return model
 
 
