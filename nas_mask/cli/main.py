@@ -1,6 +1,7 @@
 """The entry point: turns errors and signals into messages and exit statuses."""
 
 import atexit
+import gc
 import importlib
 import io
 import os
@@ -14,6 +15,9 @@ import typer
 from nas_mask import __version__
 from nas_mask.base.errors import Interrupted, UserError
 from nas_mask.cli.options import app
+
+# At Python's 700, collecting takes a fifth of the time that importing torch and Lightning does.
+_OBJECTS_PER_COLLECTION = 100_000
 
 # Each adds its commands, and `--help` lists them in this order.
 for _group in ("data", "train", "search", "report", "compare", "deploy"):
@@ -37,6 +41,7 @@ def _options(
 
 def main() -> NoReturn:
     status = 0
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # batch jobs often have an ASCII locale
     try:

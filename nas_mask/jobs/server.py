@@ -47,7 +47,6 @@ def _preload() -> None:
     count_macs(network)
     quick_graph(network)
     __import__("onnxruntime")
-    gc.freeze()
 
 
 def _run_rank(order: dict[str, Any], rank: int, server: int) -> NoReturn:
@@ -114,7 +113,10 @@ def main() -> None:
     os.dup2(2, 1)
     warnings.simplefilter("ignore")
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    gc.disable()  # collecting among the imports' objects takes a fifth of their time
     _preload()
+    gc.freeze()
+    gc.enable()
     _emit(ready=True)
     ranks: dict[int, int] = {}  # pid -> order
     endings: dict[int, int] = {}
