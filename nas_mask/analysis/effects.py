@@ -1,89 +1,124 @@
-"""Which design choices mattered in a search, and how the front grew."""
+"""Which design choices mattered in a search, and whether the papers' claims hold in it."""
 
-import warnings
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
 
-import numpy as np
-
+from nas_mask.analysis.claims import CLAIMS
+from nas_mask.analysis.intervals import t_quantile
+from nas_mask.analysis.regression import Estimate, Regression
+from nas_mask.base.tables import Column, Table, Tabular
+from nas_mask.base.values import Value
 from nas_mask.search.front import Entry
-from nas_mask.search.pareto import hypervolume, non_dominated
 
-FEWEST_TRIALS = 8
+NEGLIGIBLE = 0.005  # of mAP50-95
+_FALSE_ALARMS = 0.025  # of tables; well under 5 %, since real scores are not quite normal
+
+Finding = Literal["helps", "hurts", "negligible", "unclear", "not estimable"]
 
 
-class Effect(NamedTuple):
+class Effect(Value):
+    """What `choice` adds to mAP50-95 over `against`, at equal latency."""
+
+    axis: str
     choice: str
+    against: str | None  # None for the axis's other choices together
+    trials: int  # that made the choice
+    gain: float | None
+    low: float | None
+    high: float | None
+    finding: Finding
+    paper: str | None = None  # that claims a gain
+
+
+class Effects(Tabular, Value):
+    """The intervals of `effects` all hold at once, 19 times in 20; so do those of `claims`."""
+
     trials: int
-    gain: float  # in mAP50-95, over models of the same latency
-    error: float | None  # its standard error
+    effects: list[Effect]  # the axes with the surest effects first
+    claims: list[Effect]  # those of the papers that the space can test
+    never_varied: dict[str, str | None]  # axis -> its one choice, or None if it was never active
+    never_tried: dict[str, list[str]]  # choices of the other axes
 
-
-def surplus_at_like_cost(found: Sequence[Entry], accuracy: np.ndarray) -> np.ndarray:
-    """What is left of each entry's `accuracy` once the trend with log latency is taken out."""
-    cost = np.log([entry.latency_ms for entry in found])
-    trend = np.vander(cost - cost.mean(), 3 if len(found) >= 4 * FEWEST_TRIALS else 2)
-    return accuracy - trend @ np.linalg.lstsq(trend, accuracy)[0]
-
-
-def effects_at_like_cost(found: Sequence[Entry]) -> dict[str, list[Effect]]:
-    """For each axis that varied."""
-    surplus = surplus_at_like_cost(found, np.array([entry.map for entry in found]))
-    grouped: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for entry, own in zip(found, surplus, strict=True):
-        for axis, label in entry.choices.items():
-            grouped[axis][label].append(own)
-
-    def effect(label: str, values: list[float]) -> Effect:
-        # The spread of all trials, since two or three that happen to agree prove nothing.
-        error = float(surplus.std() / len(values) ** 0.5) if len(values) > 1 else None
-        return Effect(label, len(values), float(np.mean(values)), error)
-
-    return {
-        axis: sorted((effect(*option) for option in options.items()), key=lambda own: -own.gain)
-        for axis, options in grouped.items()
-        if len(options) > 1
-    }
-
-
-def importances(found: Sequence[Entry]) -> dict[str, float]:
-    """Each axis's share in making a model one of the most accurate, by Optuna's PED-ANOVA."""
-    import optuna
-
-    if len(found) < FEWEST_TRIALS:
-        return {}
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    labels = defaultdict(set)
-    for entry in found:
-        for axis, label in entry.choices.items():
-            labels[axis].add(label)
-    axes = {
-        axis: optuna.distributions.CategoricalDistribution(sorted(own))
-        for axis, own in labels.items()
-    }
-    study = optuna.create_study(direction="maximize")
-    for entry in found:
-        active = {axis: axes[axis] for axis in entry.choices}
-        study.add_trial(
-            optuna.create_trial(params=entry.choices, distributions=dict(active), value=entry.map)
+    def table(self) -> Table:
+        fixed = ", ".join(self.never_varied)
+        return self._table(
+            self.effects,
+            [Column("axis", "Axis"), Column("choice", "Choice")],
+            "each choice adds over its axis's other choices",
+            f" Never varied: {fixed}." * bool(fixed),
         )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=0.25)
-        shares = optuna.importance.get_param_importances(study, evaluator=evaluator)
-    return {axis: float(share) for axis, share in shares.items() if len(labels[axis]) > 1}
+
+    def claims_table(self) -> Table:
+        columns = [Column(key, key.title()) for key in ("paper", "axis", "choice", "against")]
+        return self._table(self.claims, columns, "each paper's choice adds over its baseline's")
+
+    def _table(self, rows: list[Effect], named: list[Column], what: str, more: str = "") -> Table:
+        figures = [Column(key, key.title(), "+.3f") for key in ("gain", "low", "high")]
+        return Table(
+            [*named, Column("trials", "Trials", ",d"), *figures, Column("finding", "Finding")],
+            [row.model_dump(exclude=set() if row.paper else {"paper", "against"}) for row in rows],
+            f"The mAP50-95 that {what} at equal latency, from {self.trials:,} trials, "
+            f"with simultaneous 95 % intervals.{more}",
+        )
 
 
-def hypervolume_history(found: Sequence[Entry], slowest_ms: float) -> list[float]:
-    """After each entry in turn: the area over mAP50-95 and log latency, from 0 and `slowest_ms`."""
-    reference = np.array([0, np.log(slowest_ms)])
-    front, history = np.empty((0, 2)), []
-    for entry in found:
-        point = np.array([-entry.map, np.log(entry.latency_ms)])
-        if not (front <= point).all(axis=1).any():
-            front = np.vstack([front, point])
-            front = front[non_dominated(front)]
-            area = hypervolume(front, reference)
-        history.append(area)
-    return history
+def effects_of(found: Sequence[Entry], axes: Mapping[str, Collection[str]]) -> Effects:
+    """`axes` has every choice that the space offers."""
+    regression = Regression(found)
+    counts = regression.counts
+    varied = {axis: own for axis, own in counts.items() if len(own) > 1}
+    asked: list[dict[str, Any]] = [
+        {"axis": axis, "choice": choice, "against": None}
+        for axis in varied
+        for choice in varied[axis]
+    ]
+    effects = _judged(regression, asked)
+    sureness = dict.fromkeys(varied, -1.0)
+    for own in effects:
+        if own.gain is not None and own.high is not None:
+            ratio = abs(own.gain) / max(own.high - own.gain, 1e-12)
+            sureness[own.axis] = max(sureness[own.axis], ratio)
+    testable = [c._asdict() for c in CLAIMS if {c.choice, c.against} <= set(axes.get(c.axis, ()))]
+    untried = {
+        axis: [c for c in axes.get(axis, ()) if c not in own] for axis, own in varied.items()
+    }
+    return Effects(
+        trials=len(found),
+        effects=sorted(effects, key=lambda e: (-sureness[e.axis], e.axis, -(e.gain or 0))),
+        claims=_judged(regression, testable),
+        never_varied={
+            axis: next(iter(counts.get(axis, ())), None) for axis in axes if axis not in varied
+        },
+        never_tried={axis: own for axis, own in untried.items() if own},
+    )
+
+
+def _judged(regression: Regression, asked: Sequence[dict[str, Any]]) -> list[Effect]:
+    """Gives each its interval, widened by Bonferroni's rule for the number of questions."""
+    estimates, questions = [], set()
+    for own in asked:
+        axis, choice = own["axis"], own["choice"]
+        others = [label for label in regression.counts.get(axis, ()) if label != choice]
+        against = [own["against"]] if own["against"] else others
+        estimates.append(regression.contrast(axis, choice, against))
+        if estimates[-1]:  # A over B and B over A are one question
+            questions.add((axis, frozenset([frozenset([choice]), frozenset(against)])))
+    return [
+        Effect(
+            **own,
+            trials=regression.counts.get(own["axis"], {}).get(own["choice"], 0),
+            **_interval(estimate, len(questions)),
+        )
+        for own, estimate in zip(asked, estimates, strict=True)
+    ]
+
+
+def _interval(estimate: Estimate | None, questions: int) -> dict[str, Any]:
+    if estimate is None:
+        return {"gain": None, "low": None, "high": None, "finding": "not estimable"}
+    margin = t_quantile(estimate.freedom, 1 - _FALSE_ALARMS / questions) * estimate.error
+    low, high = estimate.gain - margin, estimate.gain + margin
+    finding = "helps" if low > 0 else "hurts" if high < 0 else "unclear"
+    if max(-low, high) < NEGLIGIBLE:
+        finding = "negligible"
+    return {"gain": estimate.gain, "low": low, "high": high, "finding": finding}

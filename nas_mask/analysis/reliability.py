@@ -1,4 +1,4 @@
-"""How far a search's own scores can be trusted: its first rung, and its seed."""
+"""How far a search's own scores can be trusted: its first rung, and its noise."""
 
 import statistics
 from collections.abc import Sequence
@@ -6,12 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nas_mask.analysis.effects import surplus_at_like_cost
+from nas_mask.analysis.intervals import Resampled
+from nas_mask.analysis.regression import surplus_at_like_cost
 from nas_mask.analysis.results import Comparison
+from nas_mask.analysis.stored import first_rung_scores, repeated_scores
+from nas_mask.metrics.resampling import Matches
 from nas_mask.search.front import Entry
-from nas_mask.search.run import REPEATS, Run
+from nas_mask.search.run import Run
 
 _FEWEST_PAIRS = 4
+_MODELS, _SAMPLES = 5, 100  # for the noise of images
 
 
 class FirstRung(NamedTuple):
@@ -26,42 +30,63 @@ class SeedNoise(NamedTuple):
     seeds: int
     deviation: float
 
+
+class Noise(NamedTuple):
+    """The standard deviation of one trial's mAP50-95 beside the others', from two sources."""
+
+    images: float | None
+    seeds: SeedNoise | None
+
     @property
-    def least_difference(self) -> float:
-        """Two trainings of one model differ by less than this 19 times in 20."""
-        return 2 * 2**0.5 * self.deviation
+    def deviation(self) -> float | None:
+        """The larger, as both hold the same luck: which images one training happens to suit."""
+        return max(self.images or 0, self.seeds.deviation if self.seeds else 0) or None
+
+    @property
+    def least_difference(self) -> float | None:
+        """Two equally good models differ by less than this about 19 times in 20."""
+        return self.deviation and 2 * 2**0.5 * self.deviation
 
 
 def agreement(first: np.ndarray, second: np.ndarray) -> float:
     """Kendall's tau on a scale of 0 to 1, on which a tie counts half."""
-    signs = [np.sign(values[:, None] - values) for values in (first, second)]
-    return float((signs[0] * signs[1])[np.triu_indices(len(first), 1)].mean() + 1) / 2
+    signs = (
+        np.sign(first[:place] - first[place]) @ np.sign(second[:place] - second[place])
+        for place in range(len(first))
+    )
+    return float(sum(signs) / (len(first) * (len(first) - 1) / 2) + 1) / 2
 
 
 def first_rung(run: Run, found: Sequence[Entry]) -> FirstRung | None:
-    early = {}
-    for trial in run.trials(superseded=True):
-        number, history = trial.number, trial.records
-        scored = (r.result for r in history if r.job.kind == "rung" and r.result)
-        if (result := next(scored, None)) and result.accuracy:
-            early[number], steps = result.accuracy.map, result.steps
+    early = first_rung_scores(run)
     found = [entry for entry in found if entry.trial in early]
     if len(found) < _FEWEST_PAIRS:
         return None
-    scores = [(entry.trial, early[entry.trial], entry.map) for entry in found]
+    scores = [(entry.trial, early[entry.trial][1], entry.map) for entry in found]
     _, *both = np.array(scores).T
     surpluses = [surplus_at_like_cost(found, own) for own in both]
-    return FirstRung(steps, scores, agreement(*both), agreement(*surpluses))
+    return FirstRung(early[found[0].trial][0], scores, agreement(*both), agreement(*surpluses))
+
+
+def image_noise(models: Sequence[Matches]) -> float | None:
+    """From a bootstrap over the images that `models` were all scored on.
+
+    What all models share cancels when they are compared, and is left out. One model cannot tell
+    that share, so it gives the whole.
+    """
+    if not models or len(models[0].objects) < 2:
+        return None
+    scores = Resampled.of(models[:_MODELS], _SAMPLES)
+    return float(scores.interaction() if len(models) > 1 else scores.samples.var(ddof=1)) ** 0.5
 
 
 def seed_noise(run: Run, comparison: Comparison | None) -> SeedNoise | None:
     """From the search's own repeats, or else from the seeds of a reference check."""
-    repeats = list(filter(run.is_current, run.records(REPEATS)))
-    trial = [r for r in run.records() if repeats and r.number == repeats[0].number]
-    scores = [r.result.accuracy.map for r in (*trial, *repeats) if r.result and r.result.accuracy]
-    if len(scores) > 1:
-        return SeedNoise(f"trial {trial[0].number}", len(scores), statistics.stdev(scores))
+    if repeated := repeated_scores(run):
+        trial, scores = repeated
+        return SeedNoise(f"trial {trial}", len(scores), statistics.stdev(scores))
     if comparison and comparison.seeds > 1:
-        variance = statistics.mean((own.map_spread or 0) ** 2 for own in comparison.models)
-        return SeedNoise("each model of the reference check", comparison.seeds, variance**0.5)
+        spreads = [own.map_spread for own in comparison.models if own.map_spread is not None]
+        deviation = statistics.mean(spread**2 for spread in spreads) ** 0.5
+        return SeedNoise("each model of the reference check", comparison.seeds, deviation)
     return None

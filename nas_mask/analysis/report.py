@@ -1,51 +1,53 @@
 """One self-contained HTML page about a run."""
 
+import os
 import shlex
 from collections import defaultdict
-from importlib.resources import files
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader
+import numpy as np
 
-from nas_mask.analysis.effects import (
-    FEWEST_TRIALS,
-    effects_at_like_cost,
-    hypervolume_history,
-    importances,
-)
-from nas_mask.analysis.reliability import first_rung, seed_noise
+from nas_mask.analysis.effects import effects_of
+from nas_mask.analysis.error_report import check_error_report
+from nas_mask.analysis.inspection import Inspection, spread_out
+from nas_mask.analysis.page import write_page
+from nas_mask.analysis.reliability import Noise, first_rung, image_noise, seed_noise
 from nas_mask.analysis.results import load_comparison
-from nas_mask.analysis.samples import sample_pairs
-from nas_mask.base.errors import UserError
+from nas_mask.analysis.stored import Training, stored_space, trainings
+from nas_mask.analysis.trial_data import trial_data
 from nas_mask.base.outputs import OutputFile
+from nas_mask.base.plugins import PLUGINS_VARIABLE
 from nas_mask.data.dataset import Dataset
-from nas_mask.data.drawing import class_colour
-from nas_mask.deploy.backends.pytorch import TorchRuntime
-from nas_mask.deploy.detector import Detector
-from nas_mask.metrics.cost import count_params
-from nas_mask.models.architecture import Architecture
-from nas_mask.models.checkpoint import Model
-from nas_mask.models.network import Network
-from nas_mask.models.presets import REFERENCES, load_architecture
 from nas_mask.search.front import Entry, entries, finalists, front_of
+from nas_mask.search.pareto import hypervolume, non_dominated
 from nas_mask.search.picking import best_weights, pick_winners
 from nas_mask.search.run import REPORT_FILE, Run
 from nas_mask.search.status import status_of
-from nas_mask.search.trial import Record
+
+IN_PASSING_SECONDS = 3  # for models' errors, when the report ends some other command
 
 
-def check_report(run: Run) -> OutputFile:
-    """Raises if the run's folder holds a report.html that is not ours to replace."""
-    return run.output(REPORT_FILE)
+def check_report(run: Run, out: Path | None = None) -> OutputFile:
+    """Raises if a file that is not ours to replace lies where the report would go."""
+    elsewhere = out and out.resolve() != (run.folder / REPORT_FILE).resolve()
+    return check_error_report(out) if out and elsewhere else run.output(REPORT_FILE)
 
 
-def write_report(run: Run, dataset: Dataset | None = None, target: str | None = None) -> Path:
-    output = check_report(run)
-    dataset, found = dataset or run.dataset, entries(run, target)
-    best, status = front_of(run, found), status_of(run)
-    records = {record.number: record for record in run.records()}
-    failures = defaultdict(list)
+def write_report(
+    run: Run,
+    dataset: Dataset | None = None,
+    target: str | None = None,
+    *,
+    trials: Sequence[int] = (),
+    photos: bool = True,
+    out: Path | None = None,
+    seconds: float = IN_PASSING_SECONDS,
+) -> Path:
+    """It shows the errors of the picked model and of `trials`, and for `seconds` of more."""
+    output, dataset, found = check_report(run, out), dataset or run.dataset, entries(run, target)
+    best, status, failures = front_of(run, found), status_of(run), defaultdict(list)
     for failure in status.failures:
         failures[failure.cause].append(failure.trial)
     page: dict[str, Any] = {
@@ -53,105 +55,116 @@ def write_report(run: Run, dataset: Dataset | None = None, target: str | None = 
         "experiment": run.experiment,
         "dataset": dataset,
         "searched": run.searched,
-        "colours": [
-            "rgb({}, {}, {})".format(*class_colour(n)) for n in range(len(dataset.classes))
-        ],
         "status": status,
         "failures": failures,
         "best": best,
         "elsewhere": status.trials.complete - len(found),
     }
+    data: dict[str, Any] = {}
     if best:
-        page |= _findings(run, dataset, found, best, records, page["colours"])
-    environment = Environment(
-        loader=PackageLoader("nas_mask.analysis"), autoescape=True, trim_blocks=True
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    plotly = (
-        files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8") if best else ""
-    )
-    with output.writing() as path:
-        path.write_text(
-            environment.get_template("report.html.j2").render(page, plotly=plotly), "utf-8"
+        target, trained = best[0].target, trainings(run)
+        picked = pick_winners(run, target=target)
+        asked = (
+            [best_weights(run, own) for own in pick_winners(run, trials, target=target)]
+            if trials
+            else []
         )
-    return run.folder / REPORT_FILE
+        finalized = finalists(run, target)
+        data, weights = trial_data(run, found, finalized, trained)
+        others = sorted(found, key=lambda entry: -entry.map)
+        order = [*asked, *picked, *spread_out(best), *others]
+        inspection = _inspect(run, dataset, order, len(asked) + 1, weights, trained, seconds)
+        comparison = load_comparison(run.folder, target, best[0].device)
+        scored_alike = inspection.matches.get(best[0].split) or next(
+            iter(inspection.matches.values()), []
+        )
+        noise = Noise(image_noise(scored_alike), seed_noise(run, comparison))
+        rung, progress = first_rung(run, found), _progress(run, found, trained)
+        page |= {
+            "picked": picked[0],
+            "finalists": finalized,
+            "comparison": comparison,
+            "rung": rung,
+            "noise": noise,
+            "effects": effects_of(found, stored_space(run)["axes"]),
+        }
+        data |= inspection.gallery.shared(dataset, photos) | {
+            "picked": (asked or picked)[0].trial,
+            "commands": _commands(run, dataset, target),
+            "errors": inspection.errors,
+            "problems": inspection.problems,
+            "noise": {
+                "deviation": noise.deviation,
+                "least": noise.least_difference,
+                "seeds": bool(noise.seeds),
+            },
+            "compared": [m.model_dump(exclude={"per_class"}) for m in comparison.models]
+            if comparison
+            else [],
+            "comparedOn": comparison and comparison.split,
+            "referenceParams": {} if comparison else _reference_params(len(dataset.classes)),
+            "progress": progress,
+            "firstRung": rung and {"steps": rung.steps, "scores": rung.scores},
+        }
+    write_page(output, "report.html.j2", data, **page)
+    return output.path
 
 
-def _findings(
+def _inspect(
     run: Run,
     dataset: Dataset,
-    found: list[Entry],
-    best: list[Entry],
-    records: dict[int, Record],
-    colours: list[str],
-) -> dict[str, Any]:
-    target, results = best[0].target, {n: r.result for n, r in records.items() if r.result}
-    knee = pick_winners(run, target=target)[0]
-    comparison = load_comparison(run.folder, target, best[0].device)
-    in_order = sorted(found, key=lambda entry: results[entry.trial].finished)
-    first = results[in_order[0].trial]
-    slowest = run.experiment.max_latency or 2 * max(entry.latency_ms for entry in found)
-    on_front, shares = {entry.trial for entry in best}, importances(found)
-    effects, rung = effects_at_like_cost(found), first_rung(run, found)
-    where = [] if target == run.experiment.target else ["--target", target]
-    plotted = {
-        "knee": knee.trial,
-        "colours": dict(zip(dataset.classes, colours, strict=True)),
-        "export": shlex.join(["nas-mask", "export", str(run.folder), *where, "--out", "shipped"]),
-        "models": [_model(entry, records[entry.trial], entry.trial in on_front) for entry in found],
-        "compared": [model.model_dump(exclude={"per_class"}) for model in comparison.models]
-        if comparison
-        else [],
-        "comparedOn": comparison and comparison.split,
-        "referenceParams": {} if comparison else _reference_params(len(dataset.classes)),
-        "minutes": [
-            (results[e.trial].finished - first.finished + first.seconds) / 60 for e in in_order
-        ],
-        "hypervolume": hypervolume_history(in_order, slowest),
-        "importances": shares,
-        "firstRung": rung and {"steps": rung.steps, "scores": rung.scores},
-    }
+    order: Sequence[Entry],
+    needed: int,
+    weights: Mapping[int, Entry],
+    trained: Mapping[str, Training],
+    seconds: float,
+) -> Inspection:
+    """The first `needed` of `order`, and then as many as fit."""
+    inspection, searched = Inspection(seconds), run.searched.moved_to(dataset)
+    for place, entry in enumerate(order):
+        if place >= needed and inspection.is_full:
+            break
+        own = weights.get(entry.trial)
+        if own and own.trial not in inspection.errors | inspection.problems:
+            scored_on = searched if own.split == "selection" else dataset
+            inspection.add(own, scored_on, trained[own.checkpoint].accuracy.threshold)
+    return inspection
+
+
+def _commands(run: Run, dataset: Dataset, target: str) -> dict[str, str]:
+    """Each lacks only its `--trial`. Their paths are absolute, so that they work from anywhere."""
+    options = ["--target", target] * (target != run.experiment.target)
+    if dataset.place != run.dataset.place and not dataset.folders:
+        options += ["--data", str(dataset.root.absolute())]
+    for plugin in filter(None, os.environ.get(PLUGINS_VARIABLE, "").split(os.pathsep)):
+        options += ["--plugin", plugin]
     return {
-        "knee": knee,
-        "finalists": finalists(run, target),
-        "comparison": comparison,
-        "slowest": slowest,
-        "rung": rung,
-        "noise": seed_noise(run, comparison),
-        "effects": dict(sorted(effects.items(), key=lambda axis: -shares.get(axis[0], 0))),
-        "few_trials": len(found) < 4 * FEWEST_TRIALS,
-        "plotted": plotted,
-        **_samples(run, dataset, knee),
+        name: shlex.join(["nas-mask", name, str(run.board.root), *options, *more])
+        for name, more in {"export": ["--out", "shipped"], "finalize": [], "report": []}.items()
     }
 
 
-def _model(entry: Entry, record: Record, on_front: bool) -> dict[str, Any]:
-    assert record.result and record.result.accuracy
-    # Curves are kept for the front alone, so that 2,000 trials stay a small page.
-    per_class = {
-        name: [round(own.map50, 3), round(own.map, 3), own.precisions if on_front else None]
-        for name, own in record.result.accuracy.per_class.items()
-    }
-    figures = entry.model_dump(
-        include={"trial", "map50", "map", "latency_ms", "fps", "params", "macs", "size", "choices"}
-    )
-    architecture = {
-        key: value
-        for key, value in record.job.spec.architecture.items()
-        if value or Architecture.model_fields[key].default
-    }
-    return figures | {"front": on_front, "perClass": per_class, "architecture": architecture}
+def _progress(run: Run, found: Sequence[Entry], trained: Mapping[str, Training]) -> dict[str, Any]:
+    """The front's area over mAP50-95 and log latency, whenever it grew."""
+    slowest = run.experiment.max_latency or 2 * max(entry.latency_ms for entry in found)
+    in_order = sorted(found, key=lambda entry: trained[entry.checkpoint].finished)
+    first, corner = trained[in_order[0].checkpoint], np.array([0, np.log(slowest)])
+    front, minutes, areas = np.empty((0, 2)), [], []
+    for entry in in_order:
+        point = np.array([-entry.map, np.log(entry.latency_ms)])
+        if entry is in_order[-1] or not (front <= point).all(axis=1).any():
+            front = np.vstack([front, point])
+            front = front[non_dominated(front)]
+            minutes.append(
+                (trained[entry.checkpoint].finished - first.finished + first.seconds) / 60
+            )
+            areas.append(hypervolume(front, corner))
+    return {"slowest": slowest, "minutes": minutes, "areas": areas}
 
 
 def _reference_params(classes: int) -> dict[str, int]:
+    from nas_mask.metrics.cost import count_params
+    from nas_mask.models.network import Network
+    from nas_mask.models.presets import REFERENCES, load_architecture
+
     return {name: count_params(Network(load_architecture(name), classes)) for name in REFERENCES}
-
-
-def _samples(run: Run, dataset: Dataset, knee: Entry) -> dict[str, Any]:
-    try:
-        shown = best_weights(run, knee)
-        model = Model.load(run.folder / shown.checkpoint)
-        detector = Detector(TorchRuntime(model.network), model.signature)
-        return {"sampled": shown, "samples": sample_pairs(detector, dataset, shown.split)}
-    except UserError as error:  # a copied run may have no images beside it
-        return {"no_samples": str(error)}

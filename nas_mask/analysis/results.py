@@ -8,6 +8,7 @@ from nas_mask.analysis.intervals import Resampled
 from nas_mask.analysis.published import Published
 from nas_mask.analysis.verdicts import Verdict
 from nas_mask.base.files import read_json
+from nas_mask.base.tables import Column, Table, Tabular, flattened
 from nas_mask.base.values import Value
 from nas_mask.data.shape import Size
 from nas_mask.jobs.job import MATCHES_FILE
@@ -15,12 +16,36 @@ from nas_mask.metrics.resampling import Matches
 from nas_mask.metrics.scores import ClassAccuracy
 from nas_mask.search.run import COMPARISON_FILE
 
+_MODEL_COLUMNS = [
+    Column("size", "Input"),
+    Column("map50", "mAP50", ".3f"),
+    Column("map", "mAP50-95", ".3f"),
+    Column("map_spread", "SD", ".3f"),
+    Column("precision", "P", ".3f"),
+    Column("recall", "R", ".3f"),
+    Column("f1", "F1", ".3f"),
+    Column("params", "Parameters", ",d"),
+    Column("fps", "FPS", ",.1f"),
+    Column("still_improving", "Improving"),
+]
+_VERDICT_COLUMNS = [
+    Column("winner", "Winner"),
+    Column("reference", "Against"),
+    Column("verdict", "Verdict"),
+    Column("map_difference", "Lead", "+.3f"),
+    Column("low", "Low", "+.3f"),
+    Column("high", "High", "+.3f"),
+    Column("speedup", "FPS ratio", ".2f"),
+    Column("params_ratio", "Size ratio", ".2f"),
+]
+
 
 class Measured(Value):
     """One model; accuracies are means over its seeds."""
 
     name: str
     reference: bool
+    given: bool = False  # the user's own model, which was not retrained
     changes: tuple[str, ...]  # in an ablation
     map50: float
     map: float
@@ -45,7 +70,7 @@ class Measured(Value):
         return [(folder / checkpoint).with_name(MATCHES_FILE) for checkpoint in self.checkpoints]
 
 
-class Comparison(Value):
+class Comparison(Tabular, Value):
     format: Literal[2] = 2
     models: list[Measured]
     verdicts: list[Verdict] = []
@@ -57,6 +82,31 @@ class Comparison(Value):
     target: str
     device: str
     method: str
+
+    def table(self) -> Table:
+        """One row a model. An ablation has a column for each change, in place of the name."""
+        rows = []
+        for model in self.models:
+            fields = model.model_dump(exclude={"changes", "checkpoints", "per_class"})
+            fields["changes"] = {change: change in model.changes for change in self.changes}
+            fields["per_class"] = {
+                name: own.model_dump(exclude={"precisions"})
+                for name, own in model.per_class.items()
+            }
+            rows.append(flattened(fields))
+        named = [Column(f"changes.{change}", change) for change in self.changes]
+        return Table([*(named or [Column("name", "Model")]), *_MODEL_COLUMNS], rows, self.method)
+
+    def verdicts_table(self) -> Table:
+        noise = "images and seeds" if self.seeds > 1 else "images alone, as there was one seed"
+        caption = (
+            f"The winner's lead in mAP50-95 on {self.split}, with its 95 % interval over {noise}."
+        )
+        return Table(_VERDICT_COLUMNS, [own.model_dump() for own in self.verdicts], caption)
+
+    def _repr_html_(self) -> str:
+        verdicts = self.verdicts_table()._repr_html_() if self.verdicts else ""
+        return self.table()._repr_html_() + verdicts
 
 
 def verdicts_on(

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from nas_mask.api.describing import info
     from nas_mask.api.inspecting import data
     from nas_mask.api.modules import build_network, lightning_module, load_network
-    from nas_mask.api.reporting import front, report
+    from nas_mask.api.reporting import effects, front, report
     from nas_mask.api.searching import finalize, search, status, submit, worker
     from nas_mask.api.shipping import bench, evaluate, export
     from nas_mask.api.training import train
@@ -31,7 +31,7 @@ _HOMES = {
     "api.describing": ("info",),
     "api.inspecting": ("data",),
     "api.modules": ("build_network", "lightning_module", "load_network"),
-    "api.reporting": ("front", "report"),
+    "api.reporting": ("effects", "front", "report"),
     "api.searching": ("finalize", "search", "status", "submit", "worker"),
     "api.shipping": ("bench", "evaluate", "export"),
     "api.training": ("train",),
@@ -48,9 +48,9 @@ _HOMES = {
 }
 __all__ = [
     "Architecture", "Detector", "DetectorModule", "InputShape", "Network", "Recipe", "UserError",
-    "ablate", "bench", "build_network", "compare", "data", "evaluate", "export", "finalize",
-    "front", "info", "lightning_module", "load_image", "load_network", "monitor", "predict",
-    "report", "search", "status", "submit", "train", "use_plugin", "worker",
+    "ablate", "bench", "build_network", "compare", "data", "effects", "evaluate", "export",
+    "finalize", "front", "info", "lightning_module", "load_image", "load_network", "monitor",
+    "predict", "report", "search", "status", "submit", "train", "use_plugin", "worker",
 ]  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nas_mask.analysis.listing import Entries
 from nas_mask.api.arguments import Duration, Options, PathLike, data_source
 from nas_mask.base.errors import UserError
 from nas_mask.base.progress import Watcher, unwatched
@@ -17,7 +18,6 @@ from nas_mask.jobs.hooks import Callbacks, Hooks, Loggers
 from nas_mask.jobs.launcher import STORAGE_VARIABLE, Launcher
 from nas_mask.jobs.slurm import Allocation, Submission, submit_workers
 from nas_mask.search.experiment import read_request
-from nas_mask.search.front import Entry
 from nas_mask.search.front import front as read_front
 from nas_mask.search.picking import pick_winners
 from nas_mask.search.run import EVERY_JOB, REPORT_FILE, SEARCH_JOBS, Budget, Run
@@ -57,7 +57,7 @@ def search(
     loggers: Loggers = (),
     watch: Watcher = unwatched,
     started: float | None = None,
-) -> list[Entry]:
+) -> Entries:
     """Searches for the best detectors, and returns the Pareto front. The same call resumes.
 
     Args:
@@ -113,7 +113,7 @@ def search(
             raise UserError(
                 "a run stores no code: give the sampler, callbacks and loggers to worker"
             )
-        return read_front(set_up(Path(out), request, beside, budget)[0])
+        return Entries(read_front(set_up(Path(out), request, beside, budget)[0]))
     with Launcher() as launcher:
         from nas_mask.analysis.report import write_report
         from nas_mask.search.loop import close_search, run_search
@@ -128,7 +128,7 @@ def search(
         run_search(node, url, deadline or math.inf, SEARCH_JOBS, sampler)
     best = close_search(run)
     write_report(run, dataset)
-    return best
+    return Entries(best)
 
 
 def worker(
@@ -258,7 +258,7 @@ def finalize(
     callbacks: Callbacks = (),
     loggers: Loggers = (),
     watch: Watcher = unwatched,
-) -> list[Entry]:
+) -> Entries:
     """Trains a run's winners in full, on all of train. The same call resumes.
 
     Args:
@@ -296,7 +296,7 @@ def finalize(
         )
         trained = train_finalists(node, winners, epochs, steps, options.time)
     write_report(opened, dataset)
-    return trained
+    return Entries(trained)
 
 
 def _check_sampler(sampler: object) -> None:

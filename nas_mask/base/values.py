@@ -142,6 +142,12 @@ class Value(BaseModel):
         except ValidationError as error:
             raise UserError(f"{source}: {worded(error)}".removeprefix(": ")) from error
 
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        from nas_mask.base.tables import fields_table
+
+        return fields_table(self.to_json())._repr_html_()
+
     def to_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nas_mask.data.dataset import COUNTED, CROWD, Truth
-from nas_mask.models.detections import MAX_DETECTIONS, Detections
+from nas_mask.models.detections import Detections
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _PAIRS_AT_ONCE = 2**20
@@ -54,17 +54,15 @@ class Pairs(NamedTuple):
     truths: np.ndarray
     ious: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Pairs":
+    def take(self, rows: np.ndarray | slice) -> "Pairs":
         return Pairs(*(column[rows] for column in self))
 
 
-def detection_limit(most_boxes: int) -> int:
-    """How many detections an image may have, in data whose fullest image has `most_boxes`."""
-    return max(MAX_DETECTIONS, 2 * most_boxes)
-
-
 def overlapping(detected: Boxes, labelled: Boxes, least: float, any_class: bool = False) -> Pairs:
-    """The pairs with an IoU of `least` or more. With a crowd box, it is the share inside it."""
+    """The pairs with an IoU of `least` or more, in order of detection.
+
+    With a crowd box, the IoU is the detection's share that lies inside it.
+    """
     # Each image and class gets its own stretch of one line, so that one sweep finds the
     # boxes that overlap from left to right, and a crowded image costs no n-by-n table.
     stretch = 2 * np.abs(labelled.boxes).max(initial=0) + 2

@@ -9,9 +9,9 @@ import numpy as np
 
 from nas_mask.base.files import write_bytes
 from nas_mask.data.dataset import COUNTED, Truth
-from nas_mask.metrics.matching import Boxes, assign, detection_limit, overlapping
+from nas_mask.metrics.matching import Boxes, assign, overlapping
 from nas_mask.metrics.scores import RECALLS
-from nas_mask.models.detections import Detections
+from nas_mask.models.detections import Detections, detection_limit
 
 MISS, HIT, IGNORED = 0, 1, 2
 _CELLS_AT_ONCE = 2**18
