@@ -5,9 +5,10 @@ from itertools import combinations
 import numpy as np
 import pytest
 from helpers import how_many
+from scipy.special import stdtrit
 from synthetic import finding
 
-from nas_mask.analysis.intervals import Resampled, margin_of_difference
+from nas_mask.analysis.intervals import Resampled, margin_of_difference, t_quantile
 from nas_mask.metrics.resampling import HIT, Matches
 
 # Each model's mean skill, and its deviation over seeds: about 0.01, 0.03 and 0.07 of mAP.
@@ -90,3 +91,10 @@ def test_the_interval_is_paired_and_counts_seed_noise():
     assert margin_of_difference(Resampled.of([finding(56)]), steady) == pytest.approx(
         margin_of_difference(better, steady)
     )
+
+
+@pytest.mark.parametrize("level", [0.95, 0.999, 0.9998])
+def test_t_quantiles_agree_with_scipy(level):
+    for freedom in (1, 1.1, 1.5, 2, 3.7, 10, 33, 5000) if level == 0.95 else (3, 10, 33, 5000):
+        expected = stdtrit(freedom, (1 + level) / 2)
+        assert t_quantile(freedom, level) == pytest.approx(expected, rel=1e-3)

@@ -6,6 +6,7 @@ margins are added in squares.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -36,11 +37,16 @@ class Resampled(NamedTuple):
         return float(shifts.var(axis=0, ddof=1).mean())
 
 
+@lru_cache(maxsize=256)
 def t_quantile(freedom: float, level: float = 0.95) -> float:
-    """How many standard errors a two-sided interval reaches."""
-    from scipy.special import stdtrit
+    """How many standard errors a two-sided interval reaches, for one degree of freedom or more.
 
-    return float(stdtrit(freedom, (1 + level) / 2))
+    Integrated here, since an installed SciPy slows every start of torchmetrics by a second.
+    With t = sqrt(freedom) * tan(angle), the density is that of cos(angle) ** (freedom - 1).
+    """
+    edges = np.linspace(min(np.pi / 2, 9 / freedom**0.5), 0, 4097)
+    tails = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1))
+    return float(freedom**0.5 * np.tan(np.interp(1 - level, tails / tails[-1], edges[1:])))
 
 
 def margin_of_difference(first: Resampled, second: Resampled) -> float:
