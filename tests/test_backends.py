@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -23,6 +24,7 @@ from nas_mask.deploy.backends import BACKENDS, backend_name
 from nas_mask.deploy.backends.onnx import OnnxRuntime
 from nas_mask.deploy.convert.source import ExportSource
 from nas_mask.deploy.detector import Detector, prepared
+from nas_mask.deploy.evaluation import detect_quantised, detect_split, score_split
 from nas_mask.deploy.stopwatch import time_in_turns
 from nas_mask.deploy.targets import check_target, time_networks
 from nas_mask.deploy.timing import target_name
@@ -30,6 +32,7 @@ from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.detections import as_records
 from nas_mask.models.presets import load_architecture
+from nas_mask.search.run import Run
 
 RARER = {
     "coordinate": {"attention": "coordinate", "upsample": "bilinear", "fusion": "weighted_sum"},
@@ -233,3 +236,16 @@ def test_both_kinds_of_input_hold_the_same_image():
         pixels = to_pixels(fitted, size)
         assert np.array_equal(pixels[:height, :width], fitted)
         assert np.array_equal(to_input(fitted, size), (pixels.transpose(2, 0, 1) - 114.0) / 64)
+
+
+def test_a_search_on_an_int8_target_scores_its_trials_quantised(faces, tiny_space, tmp_path):
+    options = {"trials": 1, "trial_steps": 100, "strategy": "tpe", "workers": 1, "device": "cpu"}
+    (entry,) = api.search(faces, tmp_path, space=tiny_space, target="onnx-int8-cpu", **options)
+    model, dataset = Model.load(Path(entry.checkpoint)), Run(tmp_path).dataset
+    in_float = detect_split(Detector.load(entry.checkpoint), dataset, "selection")
+    in_int8 = detect_quantised("onnx-int8-cpu", model, dataset, "selection")
+    float_map, int8_map = (
+        score_split(own, dataset, "selection").map for own in (in_float, in_int8)
+    )
+    assert entry.target == "onnx-int8-cpu"
+    assert entry.map == pytest.approx(int8_map, abs=1e-6) != float_map

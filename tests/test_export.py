@@ -215,11 +215,12 @@ def test_an_export_is_used_with_the_device_packages_alone(shipped, faces, tmp_pa
     for command in (
         ["predict", model, images, "--out", tmp_path],
         ["monitor", model, images, "--compliant", "mask"],
-        ["eval", model, faces],
+        ["eval", model, faces, "--report", tmp_path / "errors.html", "--no-photos"],
         ["bench", model],
     ):
         ended = subprocess.run([sys.executable, "-c", script, *command], capture_output=True)
         assert ended.returncode == 0 and ended.stdout, ended.stderr.decode()
+    assert "mask_incorrect" in (tmp_path / "errors.html").read_text()
 
 
 def test_an_int8_target_scores_a_model_as_its_export_will(shipped, trained, dataset):

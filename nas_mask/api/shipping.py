@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nas_mask.analysis.error_report import check_error_report, write_error_report
 from nas_mask.api.arguments import Options, PathLike
 from nas_mask.api.model_data import count_trained_on, dataset_for, provenance_of
 from nas_mask.base.errors import UserError
@@ -45,6 +46,8 @@ def evaluate(
     split: str = "val",
     threshold: float | None = None,
     predictions: PathLike | None = None,
+    report: PathLike | None = None,
+    photos: bool = True,
     labels: str | None = None,
 ) -> Evaluation:
     """Scores a model on a dataset, by COCO's rules. Classes are matched by name.
@@ -56,6 +59,8 @@ def evaluate(
         threshold: For precision, recall and F1. Default: the model's own, or else 0.25.
         predictions: A JSON file that gets exactly the scored detections, with COCO's ids too
             if the dataset has them.
+        report: An .html file that gets a page of the model's errors.
+        photos: Whether that page shows the dataset's photographs.
         labels: "voc", "yolo" or "coco", if the folder holds several.
 
     Example:
@@ -63,6 +68,8 @@ def evaluate(
     """
     Options.of(threshold=threshold)
     listing = OutputFile(predictions, "predictions") if predictions else None
+    if report:
+        check_error_report(report)
     detector = None if Path(model).suffix.lower() == ".json" else Detector.load(model)
     signature = detector.signature if detector else None
     split = split_named(split) or choose(
@@ -86,6 +93,8 @@ def evaluate(
     if listing:
         with listing.writing() as path:
             write_json(path, split_records(dataset, split, found), indent=None)
+    if report:
+        write_error_report(dataset, split, found, threshold, report, Path(model).name, photos)
     steps = signature.steps if signature else None
     return Evaluation(**dict(accuracy), split=split, steps=steps, trained_on=trained_on)
 

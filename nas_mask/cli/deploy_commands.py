@@ -22,6 +22,12 @@ def evaluate(
     predictions: Annotated[
         Path | None, Option(help="Write the scored detections to this JSON file.")
     ] = None,
+    report: Annotated[
+        Path | None, Option(help="Write a page of the model's errors to this .html file.")
+    ] = None,
+    no_photos: Annotated[
+        bool, Option("--no-photos", help="Leave the dataset's photographs out of that page.")
+    ] = False,
     labels: o.Labels = None,
     cache_dir: o.CacheDir = None,
     plugin: o.Plugins = None,
@@ -30,8 +36,9 @@ def evaluate(
     """Score a checkpoint, an export, an Ultralytics ONNX file or a JSON file of detections."""
     with screen(json, cache_dir, plugin) as shown:
         result = api.evaluate(
-            model, data, split=split, threshold=threshold, predictions=predictions, labels=labels
-        )
+            model, data, split=split, threshold=threshold, predictions=predictions, report=report,
+            photos=not no_photos, labels=labels,
+        )  # fmt: skip
         shown.show(result, tables("deploy").accuracy)
 
 

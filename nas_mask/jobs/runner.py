@@ -19,6 +19,7 @@ from nas_mask.base.outputs import OutputFile
 from nas_mask.base.signals import StopRequest
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.visibility import check_visible
+from nas_mask.deploy.evaluation import detect_quantised
 from nas_mask.jobs.hooks import Hooks
 from nas_mask.jobs.job import MATCHES_FILE, MODEL_FILE, RESULT_FILE, STATE_FILE, Job, Result
 from nas_mask.jobs.measuring import measure, over_limit
@@ -158,6 +159,9 @@ class JobRunner:
         if job.kind == "full":
             model = module.trained_model(self._hardware())
             threshold = model.signature.threshold
+            if job.score_on == "selection":  # so that a search prefers what quantises well
+                quantised = detect_quantised(job.target, model, module.dataset, job.score_on)
+                scored = scored._replace(found=quantised or scored.found)
             if self.folder != self.root:  # for the run's report
                 save_detections(self.folder / DETECTIONS_FILE, scored.found)
             with self._writing(MODEL_FILE) as path:

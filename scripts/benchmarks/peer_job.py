@@ -3,6 +3,7 @@
 peer_job.py train DATA.yaml OUT EPOCHS DEVICE   the tuned YOLO11n; seconds of each epoch
 peer_job.py export NAME.yaml OUT CLASSES        an untrained network as ONNX
 peer_job.py finetune DATA.yaml OUT EPOCHS WEIGHTS SETTINGS   from COCO weights, then as ONNX
+peer_job.py predict WEIGHTS OUT 0 VIDEO         frames a second, with and without saving
 """
 
 import json
@@ -17,6 +18,7 @@ config = Path(out).absolute() / "config"
 for folder in (config, config / "Ultralytics"):
     (folder / "Arial.ttf").touch()  # or it tries to download one
 os.environ.update(YOLO_OFFLINE="1", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(config))
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.chdir(out)
 
 import torch  # noqa: E402
@@ -83,4 +85,15 @@ def finetune(weights, settings):
     print("\n" + json.dumps({"path": str(Path(path).absolute())}))
 
 
-{"train": train, "export": export, "finetune": finetune}[task](*rest)
+def predict(video):
+    model, speeds = YOLO(source, task="detect"), {}
+    for name, save in (("saving_fps", True), ("fps", False)):
+        frames = model.predict(video, stream=True, save=save, project=out, verbose=False)
+        next(frames)
+        use_all_cores(None)
+        start = time.perf_counter()
+        speeds[name] = sum(1 for _ in frames) / (time.perf_counter() - start)
+    print("\n" + json.dumps(speeds))
+
+
+{"predict": predict, "train": train, "export": export, "finetune": finetune}[task](*rest)

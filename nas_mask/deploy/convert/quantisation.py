@@ -68,7 +68,7 @@ def quantised_bias(bias: np.ndarray, scales: np.ndarray) -> np.ndarray:
 
 
 def quantised(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
-    """Changes a simplified graph to 8-bit weights and activations. Its outputs stay in float."""
+    """Changes a simplified graph to INT8. The prediction layers stay in float."""
     _Quantiser(model.graph, ranges).run()
     return model
 
@@ -85,10 +85,11 @@ class _Quantiser:
         outputs = {output.name for output in graph.output}
         uses = Counter(name for node in graph.node for name in node.input)
         rectified = {n.input[0] for n in graph.node if n.op_type == "Relu"}
-        self._snap(graph.input[0].name, PIXEL_GRID)
+        # OpenVINO drops a step that changes nothing, and then runs the first layer in float.
+        self._snap(graph.input[0].name, Grid(1.002 * PIXEL_GRID.scale, PIXEL_GRID.zero))
         for node in graph.node:
             grid = self._grids.get(node.input[0])
-            if node.op_type == "Conv" and grid:
+            if node.op_type == "Conv" and grid and node.output[0] not in outputs:
                 self._quantise_convolution(node, grid)
             node.input[:] = [f"{own}.dq" if own in self._grids else own for own in node.input]
             self._nodes.append(node)
