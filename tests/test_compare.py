@@ -1,8 +1,11 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from browser import cells, opened, point
 from helpers import cli
+from runtimes import write_yolo
 from synthetic import finding, measured
 
 from nas_mask import api
@@ -12,6 +15,7 @@ from nas_mask.analysis.results import load_comparison
 from nas_mask.analysis.verdicts import judge
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
+from nas_mask.cli.tables import compare as tables
 from nas_mask.jobs.job import Job, Result
 from nas_mask.search.run import EVERY_JOB, SEARCH_JOBS, Run
 from nas_mask.search.scheduler import SearchScheduler
@@ -103,6 +107,36 @@ def test_compare_trains_on_equal_terms_resumes_and_sets_the_exit_status(run):
     assert "Reference check" in (run / "report.html").read_text()
 
 
+def test_the_users_own_models_get_verdicts_and_join_the_plots(run, faces, tmp_path):
+    ours = Path(api.front(run)[-1].checkpoint)
+    yolo = write_yolo(tmp_path / "best.onnx", [[8, 8, 40, 40, 0.9, 1]] * 2, ["bird", "No Mask"])
+    with pytest.raises(UserError, match="include none of the model's"):
+        api.compare(run, against=write_yolo(tmp_path / "pets.onnx", [[0] * 6] * 2, ["cat", "dog"]))
+    assert not (run / "trainings").exists()
+    result = api.compare(run, against=[ours, yolo], seeds=1, steps=4)
+    winner, *given = result.models
+    assert [own.reference for own in result.verdicts] == [own.name for own in given]
+    for path, model, verdict in zip((ours, yolo), given, result.verdicts, strict=True):
+        alone = api.evaluate(path, faces, split="test")
+        assert (model.map, model.recall) == pytest.approx((alone.map, alone.recall))
+        assert verdict.map_difference == pytest.approx(winner.map - alone.map)
+        assert verdict.speedup == winner.fps / model.fps
+    assert given[0].map > 0.05 and given[0].params == api.front(run)[-1].params
+    assert result.verdicts[0].high < 0 and result.verdicts[1].params_ratio is None
+    assert "It lacks mask, mask_incorrect" in result.method
+    assert "x the FPS." in list(tables.comparison(result))[-2]
+    assert "images alone" in result._repr_html_()
+    api.report(run, tables=tmp_path / "paper")
+    assert "best.onnx" in (tmp_path / "paper/verdicts.tex").read_text()
+    api.front(run, plot=tmp_path / "front.svg")
+    assert "yours, on test" in (tmp_path / "front.svg").read_text()
+    with opened(run / "report.html") as page:
+        assert point(page, "#by-fps", f"{yolo}:") and point(page, "#by-params", f"{ours}:")
+        assert [row[2] for row in cells(page, "#verdicts")[1:]] == [
+            v.verdict for v in result.verdicts
+        ]
+
+
 def test_a_worker_waits_for_the_trainings_that_follow_the_probes(run, monkeypatch):
     opened = Run(run)
     space, timings = Space.parse(opened.experiment.space), opened.timings("onnx-cpu")
@@ -115,7 +149,7 @@ def test_a_worker_waits_for_the_trainings_that_follow_the_probes(run, monkeypatc
         with opened.board.lock:
             answers.append((joined.is_done(), searching.is_done()))
 
-    def between_probes_and_trainings(contest, contenders):
+    def between_probes_and_trainings(contest, contenders, given):
         ask()
         raise UserError("far enough")
 
@@ -150,4 +184,6 @@ def test_ablate_has_the_papers_rows(faces, tmp_path):
         "BiFPN + EIoU",
         "BiFPN + EIoU + CARAFE",
     ]
+    lines = (tmp_path / "ablation.md").read_text().splitlines()
+    assert lines[0].startswith("| BiFPN | EIoU | CARAFE |") and lines[3].startswith("|  | yes |  |")
     assert rows[0]["params"] == rows[1]["params"] < rows[2]["params"] < rows[4]["params"]

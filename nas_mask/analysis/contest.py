@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nas_mask.analysis.results import Comparison, Measured
+from nas_mask.analysis.given import GivenModel, time_beside
+from nas_mask.analysis.results import Comparison, Measured, timed
 from nas_mask.analysis.verdicts import LEAST_LEARNT
 from nas_mask.base.errors import UserError
 from nas_mask.base.progress import log
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.splits import final_split
-from nas_mask.deploy.benchmark import Speed, bench_models
+from nas_mask.deploy.benchmark import Speed
 from nas_mask.deploy.convert.onnx_graphs import quick_graph
 from nas_mask.jobs.batch import name_jobs
 from nas_mask.jobs.job import MODEL_FILE, Job, Result
@@ -85,7 +86,7 @@ class Contest:
         ranked = [options[place] for place in np.argsort(np.negative(scores), kind="stable")]
         return [next((own for own in ranked if own.name == c.name), c) for c in contenders]
 
-    def run(self, contenders: Sequence[Contender]) -> Comparison:
+    def run(self, contenders: Sequence[Contender], given: Sequence[GivenModel] = ()) -> Comparison:
         jobs = [self._job(c, seed) for c in contenders for seed in range(self.seeds)]
         trained = self._train(jobs, "models")
         for name, result in trained:
@@ -94,8 +95,9 @@ class Contest:
         log.info("Timing all models in one pass.")
         rows = [dict(trained[at : at + self.seeds]) for at in range(0, len(jobs), self.seeds)]
         models = [Model.load(self.root / next(iter(row)) / MODEL_FILE) for row in rows]
-        speeds = bench_models(models, self.target, self.dataset)
+        speeds = time_beside(models, given, self.target, self.dataset)
         measured = list(map(self._measure, contenders, rows, models, speeds))
+        measured += map(GivenModel.measured, given, speeds[len(models) :])
         split, device = final_split(self.dataset), speeds[0].device
         steps = " or ".join(dict.fromkeys(f"{contender.spec.steps:,}" for contender in contenders))
         method = (
@@ -108,7 +110,7 @@ class Contest:
             seeds=self.seeds,
             target=self.target,
             device=device,
-            method=method,
+            method=method + "".join(own.caveats for own in given),
         )
 
     def _train(self, jobs: Sequence[Job], what: str) -> list[tuple[str, Result]]:
@@ -146,10 +148,7 @@ class Contest:
             params=results[0].params,
             macs=results[0].macs,
             bytes=len(quick_graph(model.network)),
-            latency_ms=speed.latency_ms,
-            end_to_end_ms=speed.end_to_end_ms,
-            fps=1000 / (speed.end_to_end_ms or speed.latency_ms),
-            size=speed.size,
+            **timed(speed),
             steps=contender.spec.steps,
             lr=contender.rate,
             still_improving=bool(gain > _STILL_IMPROVING or means["map"] < LEAST_LEARNT),

@@ -1,5 +1,6 @@
 """Static figures for a paper: the fronts of one or more runs, and the effects of choices."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ _BLUE, _GREY, _ORANGE, _GREEN = "#0072b2", "#a9b0b8", "#d55e00", "#009e73"
 _RUN_COLOURS = (_BLUE, "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
 _MEASURES: dict[str, Callable[[Any], float]] = {
     "FPS of the network alone": lambda model: 1000 / model.latency_ms,
-    "Thousands of parameters": lambda model: model.params / 1000,
+    "Thousands of parameters": lambda model: (model.params or math.nan) / 1000,
 }
 
 
@@ -67,7 +68,7 @@ def draw_fronts(runs: Sequence[Run], target: str | None, path: Path) -> None:
                 (True, "yours", {"color": _GREEN, "marker": "s", "s": 24}),
             ]:
                 if models := [model for model in comparison.models if model.given == given]:
-                    names = [model.name for model in models]
+                    names = [Path(model.name).name for model in models]
                     _scatter(
                         figure, models, names, label=f"{label}, on {comparison.split}", **style
                     )
@@ -130,7 +131,8 @@ def _scatter(
         axes.scatter([measure(m) for m in models], [m.map for m in models], linewidths=0, **style)
         for name, model in zip(names, models, strict=False):
             place = (measure(model), model.map)
-            axes.annotate(name, place, (3, 3), textcoords="offset points", fontsize=7)
+            if not math.isnan(place[0]):
+                axes.annotate(name, place, (3, 3), textcoords="offset points", fontsize=7)
 
 
 def _log_axis(axes: Axes, title: str) -> None:

@@ -1,9 +1,10 @@
-"""The winners against the papers' networks."""
+"""The winners against the papers' networks, and against the user's own models."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nas_mask.analysis.contest import Contender, Contest, Length
+from nas_mask.analysis.given import GivenModel
 from nas_mask.analysis.published import PUBLISHED
 from nas_mask.analysis.results import Comparison, verdicts_on
 from nas_mask.analysis.verdicts import Verdict
@@ -21,18 +22,24 @@ REQUIREMENTS = {
 }
 
 
-def pair_up(
-    winners: Mapping[str, Job], presets: Sequence[str], length: Length, as_papers: bool
-) -> list[tuple[Contender, Contender]]:
-    """Each winner, by name, with each reference."""
-    pairs = []
+def retrained(winners: Mapping[str, Job], length: Length) -> list[Contender]:
+    contenders = []
     for name, job in winners.items():
         architecture, recipe = make_design(job.spec.architecture | job.spec.recipe)
-        winner = Contender(name, TrainSpec.of(architecture, recipe, steps=length.steps_for(recipe)))
-        for preset in presets:
-            other = paper_terms(preset, length) if as_papers else same_terms(winner, preset)
-            pairs.append((winner, other))
-    return pairs
+        spec = TrainSpec.of(architecture, recipe, steps=length.steps_for(recipe))
+        contenders.append(Contender(name, spec))
+    return contenders
+
+
+def pair_up(
+    winners: Sequence[Contender], presets: Sequence[str], length: Length, as_papers: bool
+) -> list[tuple[Contender, Contender]]:
+    """Each winner with each reference."""
+    return [
+        (winner, paper_terms(preset, length) if as_papers else same_terms(winner, preset))
+        for winner in winners
+        for preset in presets
+    ]
 
 
 def same_terms(winner: Contender, preset: str) -> Contender:
@@ -49,12 +56,15 @@ def paper_terms(preset: str, length: Length) -> Contender:
 
 
 def check(
-    contest: Contest, pairs: Sequence[tuple[Contender, Contender]], rates: int, require: str | None
+    contest: Contest,
+    winners: Sequence[Contender],
+    pairs: Sequence[tuple[Contender, Contender]],
+    given: Sequence[GivenModel],
+    rates: int,
+    require: str | None,
 ) -> Comparison:
     """`pairs` are (winner, reference). Winners that share a size and recipe share references."""
-    distinct = list(
-        dict.fromkeys([*(winner for winner, _ in pairs), *(other for _, other in pairs)])
-    )
+    distinct = list(dict.fromkeys([*winners, *(other for _, other in pairs)]))
     named = [_told_apart(contender, distinct, pairs) for contender in distinct]
     log.info(
         "Training %d models %d times each, for up to %d steps (--seeds, --steps). "
@@ -64,9 +74,12 @@ def check(
         max(contender.spec.steps or 0 for contender in named),
     )
     tuned = contest.with_best_rates(named, rates)
-    comparison = contest.run(tuned)
+    comparison = contest.run(tuned, given)
     names = {contender: own.name for contender, own in zip(distinct, named, strict=True)}
-    verdicts = verdicts_on(contest.root, comparison, [(names[a], names[b]) for a, b in pairs])
+    matches = {str(own.path): own.matches for own in given}
+    judged = [(winner.name, name) for winner in winners for name in matches]
+    judged += [(names[winner], names[reference]) for winner, reference in pairs]
+    verdicts = verdicts_on(contest.root, comparison, judged, matches)
     presets = dict.fromkeys(reference.name for _, reference in pairs)
     published = [PUBLISHED[preset] for preset in presets if preset in PUBLISHED]
     passed = meets(verdicts, require) if require else None

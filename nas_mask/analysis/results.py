@@ -1,20 +1,24 @@
 """What `compare` and `ablate` give."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field
 
 from nas_mask.analysis.intervals import Resampled
 from nas_mask.analysis.published import Published
 from nas_mask.analysis.verdicts import Verdict
-from nas_mask.base.files import read_json
+from nas_mask.base.formats import Stored
 from nas_mask.base.tables import Column, Table, Tabular, flattened
 from nas_mask.base.values import Value
 from nas_mask.data.shape import Size
 from nas_mask.jobs.job import MATCHES_FILE
 from nas_mask.metrics.resampling import Matches
 from nas_mask.metrics.scores import ClassAccuracy
-from nas_mask.search.run import COMPARISON_FILE
+
+if TYPE_CHECKING:
+    from nas_mask.deploy.benchmark import Speed
 
 _MODEL_COLUMNS = [
     Column("size", "Input"),
@@ -54,15 +58,15 @@ class Measured(Value):
     recall: float
     f1: float
     per_class: dict[str, ClassAccuracy]
-    params: int
-    macs: int
-    bytes: int  # as ONNX in float32
+    params: int | None  # these three, unless a given model's file does not tell
+    macs: int | None
+    bytes: int | None  # as ONNX
     latency_ms: float
     end_to_end_ms: float | None
     fps: float  # end to end, where that can be measured
     size: Size
-    steps: int
-    lr: float
+    steps: int | None
+    lr: float | None
     still_improving: bool
     checkpoints: list[str]
 
@@ -70,11 +74,19 @@ class Measured(Value):
         return [(folder / checkpoint).with_name(MATCHES_FILE) for checkpoint in self.checkpoints]
 
 
-class Comparison(Tabular, Value):
-    format: Literal[2] = 2
+def timed(speed: "Speed") -> dict[str, Any]:
+    """The fields of `Measured` that a timing gives."""
+    fields = speed.model_dump(include={"latency_ms", "end_to_end_ms", "size"})
+    return fields | {"fps": 1000 / (speed.end_to_end_ms or speed.latency_ms)}
+
+
+class Comparison(Tabular, Stored):
+    KIND = "comparison"
+
     models: list[Measured]
     verdicts: list[Verdict] = []
     passed: bool | None = None  # if something was required
+    narrow_intervals: bool = Field(default=False, exclude=True)  # as version 0.3 stored them
     changes: tuple[str, ...] = ()  # an ablation's columns
     published: list[Published] = []
     split: str
@@ -110,37 +122,38 @@ class Comparison(Tabular, Value):
 
 
 def verdicts_on(
-    folder: Path, comparison: Comparison, pairs: Sequence[tuple[str, str]]
+    folder: Path,
+    comparison: Comparison,
+    pairs: Sequence[tuple[str, str]],
+    given: Mapping[str, Matches] | None = None,
 ) -> list[Verdict]:
-    """For pairs of a winner's and a reference's names, from the matches that trainings stored."""
-    models = {model.name: model for model in comparison.models}
+    """For pairs of a winner's and a reference's names. Trainings have stored their matches."""
+    models, given = {model.name: model for model in comparison.models}, given or {}
     scores = {
-        name: Resampled.of([Matches.load(file) for file in models[name].match_files(folder)])
-        for name in {name for pair in pairs for name in pair}
+        name: Resampled.of(
+            [given[name]] if name in given else list(map(Matches.load, model.match_files(folder)))
+        )
+        for name, model in models.items()
     }
     return [
         Verdict.between(
-            winner,
-            reference,
-            (scores[winner], scores[reference]),
-            speedup=models[winner].fps / models[reference].fps,
-            params_ratio=models[winner].params / models[reference].params,
+            own.name,
+            other.name,
+            (scores[own.name], scores[other.name]),
+            speedup=own.fps / other.fps,
+            params_ratio=own.params / other.params if own.params and other.params else None,
         )
-        for winner, reference in pairs
+        for own, other in ((models[winner], models[reference]) for winner, reference in pairs)
     ]
 
 
 def load_comparison(folder: Path, target: str, device: str) -> Comparison | None:
     """A run's latest reference check, if it was timed where the front was."""
-    path = folder / COMPARISON_FILE
-    if not path.exists():
+    stored = Comparison.find(folder)
+    if not stored or (stored.target, stored.device) != (target, device):
         return None
-    stored = Comparison.parse(read_json(path), path)
-    if (stored.target, stored.device) != (target, device):
-        return None
-    if "format" in stored.model_fields_set:
+    if not stored.narrow_intervals:
         return stored
-    # Without a format, its intervals were a bootstrap over seeds, and too narrow.
     if all(file.exists() for model in stored.models for file in model.match_files(folder)):
         verdicts = verdicts_on(folder, stored, [(v.winner, v.reference) for v in stored.verdicts])
         return stored.model_copy(update={"verdicts": verdicts, "passed": None})

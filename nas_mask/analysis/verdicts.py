@@ -20,7 +20,7 @@ class Verdict(Value):
     low: float  # of the difference's 95 % interval
     high: float
     speedup: float
-    params_ratio: float
+    params_ratio: float | None  # None if a given model's file does not tell
 
     @classmethod
     def between(
@@ -29,7 +29,7 @@ class Verdict(Value):
         reference: str,
         scores: tuple[Resampled, Resampled],
         speedup: float,
-        params_ratio: float,
+        params_ratio: float | None,
     ) -> "Verdict":
         own, theirs = (float(model.scores.mean()) for model in scores)
         margin = margin_of_difference(*scores)
@@ -38,7 +38,7 @@ class Verdict(Value):
         return cls(
             winner=winner,
             reference=reference,
-            verdict=judge(low, high, speedup, params_ratio) if learnt else "within noise",
+            verdict=judge(low, high, speedup, params_ratio or 1) if learnt else "within noise",
             map_difference=own - theirs,
             low=max(low, -1),
             high=min(high, 1),

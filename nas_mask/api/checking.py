@@ -1,10 +1,14 @@
 """`compare` and `ablate`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from nas_mask.analysis.paper import table_files, write_tables
 from nas_mask.analysis.results import Comparison
 from nas_mask.api.arguments import Duration, Options, PathLike, data_source
+from nas_mask.api.model_data import count_trained_on
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import write_json
 from nas_mask.base.outputs import LEDGER_FILE, Output, OutputFile
@@ -12,12 +16,16 @@ from nas_mask.base.progress import Watcher, log, unwatched
 from nas_mask.base.values import choose, listed
 from nas_mask.data.dataset import DATASET_FILE, Dataset
 from nas_mask.data.shape import InputShape, Size
+from nas_mask.data.splits import announce, final_split
 from nas_mask.data.visibility import check_visible
 from nas_mask.jobs.board import Board
 from nas_mask.jobs.job import Job, Result
 from nas_mask.jobs.launcher import Launcher
 from nas_mask.search.picking import pick_winners
 from nas_mask.search.run import COMPARISON_FILE, REPORT_FILE, Run
+
+if TYPE_CHECKING:
+    from nas_mask.analysis.given import GivenModel
 
 ABLATION_FILE = "ablation.json"
 _SAVING_SECONDS = 3
@@ -29,6 +37,7 @@ def compare(
     trial: int | Sequence[int] = (),
     max_latency: float | None = None,
     references: str | Sequence[str] | None = None,
+    against: PathLike | Sequence[PathLike] = (),
     seeds: int = 3,
     rates: int = 3,
     epochs: float | None = None,
@@ -49,7 +58,8 @@ def compare(
         run: The run's folder.
         trial: The winners' numbers. By default the finalists, or else the front's knee.
         max_latency: Picks the winners within this many milliseconds.
-        references: Presets; by default SMD-YOLO and DB-YOLO.
+        references: Presets; by default SMD-YOLO and DB-YOLO, or none with `against`.
+        against: Your own models, which are scored as they are: any file that `evaluate` runs.
         seeds: Trainings of each model.
         rates: Learning rates to try for each reference, 1 to 5.
         epochs, steps: Each training's length, as one of these.
@@ -73,6 +83,9 @@ def compare(
     # A target that the run is not timed on can still be the one to compare on.
     picked_on = options.target if options.target and opened.timings(options.target) else None
     winners = pick_winners(opened, numbers, max_latency, picked_on)
+    files = list(
+        dict.fromkeys(map(Path, [against] if isinstance(against, str | Path) else against))
+    )
     _, output = opened.output(REPORT_FILE), opened.output(COMPARISON_FILE)
     log.info("Retraining trial %s from scratch.", " and ".join(str(own.trial) for own in winners))
     with Launcher() as launcher, opened.board.promising_more():
@@ -83,9 +96,9 @@ def compare(
         from nas_mask.models.presets import PRESETS, REFERENCES
         from nas_mask.search.node import Node
 
-        names = REFERENCES if references is None else listed(references)
+        names = listed(references) if references is not None or files else REFERENCES
         presets = [choose("preset", name, PRESETS) for name in names]
-        if not presets:
+        if not presets and not files:
             raise UserError("--references: name at least one preset")
         require = require and choose("requirement", require, reference_check.REQUIREMENTS)
         check_target(target := options.target or opened.experiment.target)
@@ -94,7 +107,9 @@ def compare(
         jobs = {record.number: record.job for record in opened.records()}
         designs = {f"trial {entry.trial}": jobs[entry.trial] for entry in winners}
         length = Length(len(dataset.split("train")), steps, epochs, ranks)
-        pairs = reference_check.pair_up(designs, presets, length, as_papers)
+        contenders = reference_check.retrained(designs, length)
+        pairs = reference_check.pair_up(contenders, presets, length, as_papers)
+        given = [_given(file, dataset, target) for file in files]
         node = Node.join(opened, dataset, launcher, options.device, workers, watch)
 
         def train(jobs: Mapping[str, Job], what: str) -> dict[str, Result]:
@@ -103,11 +118,21 @@ def compare(
         contest = Contest(
             opened.folder, dataset, train, seeds, target, ranks, opened.experiment.data.settings
         )
-        comparison = reference_check.check(contest, pairs, 1 if as_papers else rates, require)
+        comparison = reference_check.check(
+            contest, contenders, pairs, given, 1 if as_papers else rates, require
+        )
     with output.writing() as path:
-        write_json(path, comparison.to_json())
+        comparison.save(path.parent)
     write_report(opened, dataset)
     return comparison
+
+
+def _given(path: Path, dataset: Dataset, target: str) -> "GivenModel":
+    from nas_mask.analysis.given import GivenModel
+
+    model = GivenModel.score(path, dataset, target)
+    seen = count_trained_on(path, model.detector.signature, dataset, final_split(dataset))
+    return replace(model, trained_on=seen)
 
 
 def ablate(
@@ -154,7 +179,6 @@ def ablate(
         from nas_mask.analysis.ablations import ABLATIONS
         from nas_mask.analysis.contest import Contest, Length
         from nas_mask.data.cache import prepare_cache
-        from nas_mask.data.splits import announce, final_split
         from nas_mask.deploy.targets import check_target
         from nas_mask.jobs.batch import run_jobs
         from nas_mask.jobs.resources import plan_slots, visible_gpus
@@ -170,6 +194,7 @@ def ablate(
             _ablation_folder(folder, now),
             OutputFile(folder / ABLATION_FILE, "ablate"),
         )
+        tables = Output(folder, "tables", table_files(["ablation"]))
         announce(dataset, "train", final_split(dataset))
         length = Length(len(dataset.split("train")), steps, epochs)
         contenders = ABLATIONS[name].contenders(size, length.steps_for(Recipe()))
@@ -187,6 +212,8 @@ def ablate(
     table = table.model_copy(update={"changes": tuple(ABLATIONS[name].changes)})
     with output.writing() as path:
         write_json(path, table.to_json())
+    with tables.staging() as scratch:
+        write_tables(scratch, {"ablation": table.table()})
     return table
 
 
@@ -194,7 +221,14 @@ def _ablation_folder(folder: Path, now: Dataset) -> Dataset:
     """Makes the folder, or checks that it may be resumed. Returns the dataset that it stores."""
     index = folder / DATASET_FILE
     if not (index.exists() and (folder / "trainings").is_dir()):
-        names = [DATASET_FILE, ABLATION_FILE, "trainings", "open", "lock"]
+        names = [
+            DATASET_FILE,
+            ABLATION_FILE,
+            "trainings",
+            "open",
+            "lock",
+            *table_files(["ablation"]),
+        ]
         with Output(folder, "ablate", names).staging() as scratch:
             now.save(scratch / DATASET_FILE)
         (folder / "trainings").mkdir()

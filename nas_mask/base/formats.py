@@ -55,11 +55,17 @@ def _result_with_typed_failure(result: Content) -> Content:
     return result | {"failure": failure if result.get("state") == "failed" else None}
 
 
+def _comparison_with_narrow_intervals(comparison: Content) -> Content:
+    """They were a bootstrap over seeds. `load_comparison` judges anew, from the trainings."""
+    return comparison | {"narrow_intervals": True}
+
+
 # The steps from version 1 on, so today's version is one more than their number.
 MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
     "run": [_unchanged, _run_without_shipped_spaces],
     "job": [_job_with_spec_and_kind],
     "result": [_result_with_typed_failure],
+    "comparison": [_comparison_with_narrow_intervals],
     "budget": [],
     "checkpoint": [],
 }

@@ -17,7 +17,12 @@ def compare(
     trial: o.Trials = None,
     max_latency: o.MaxLatency = None,
     references: Annotated[
-        str | None, Option(help="Presets, between commas. Default: SMD-YOLO and DB-YOLO.")
+        str | None,
+        Option(help="Presets, between commas. Default: SMD-YOLO and DB-YOLO, unless --against."),
+    ] = None,
+    against: Annotated[
+        list[Path] | None,
+        Option(metavar="MODEL", help="Your own model, ours or Ultralytics' ONNX; may be repeated."),
     ] = None,
     seeds: o.Seeds = 3,
     rates: Annotated[int, Option(help="Learning rates to try for each reference, 1 to 5.")] = 3,
@@ -41,10 +46,11 @@ def compare(
     plugin: o.Plugins = None,
     json: o.Json = False,
 ) -> None:
-    """Retrain winners beside SMD-YOLO and DB-YOLO, and give verdicts."""
+    """Retrain winners beside SMD-YOLO and DB-YOLO or your own model, and give verdicts."""
     with screen(json, cache_dir, plugin) as shown:
         result = api.compare(
-            run, trial=trial or (), max_latency=max_latency, references=references, seeds=seeds,
+            run, trial=trial or (), max_latency=max_latency, references=references,
+            against=against or (), seeds=seeds,
             rates=rates, epochs=epochs, steps=steps, time=time, recipe=recipe, require=require,
             target=target, workers=workers, data=data, device=device, watch=shown.watch,
             started=STARTED,

@@ -56,7 +56,7 @@ function drawFronts() {
   for (const [id, title, measure, references] of PLOTS) {
     const layer = (name, models, colour, marker, size) => ({
       name, colour, marker, size: models.length > MOST_BARS ? 0.6 * size : size,
-      points: models.map((model) => ({
+      points: models.filter(measure).map((model) => ({
         x: measure(model), y: model.map, text: `${model.name ?? `trial ${model.trial}`}:`,
         reach: model.name ? model.map_spread : (models.length <= MOST_BARS || frames.has(model)) * data.noise.least / 2,
         pick: model.name ? null : () => choose({ trial: model.trial }),
@@ -71,8 +71,8 @@ function drawFronts() {
         layer(`yours, on ${data.comparedOn}`, given, GREEN, "square", 5),
       ],
       rules: Object.entries(references).map(([text, x]) => ({ x, text })),
-      labels: [...new Set([...framed, ...data.compared, ...front])].map((model) =>
-        ({ x: measure(model), y: model.map, text: model.name ?? String(model.trial), frame: frames.get(model) })),
+      labels: [...new Set([...framed, ...data.compared, ...front])].filter(measure).map((model) =>
+        ({ x: measure(model), y: model.map, text: model.name?.split("/").at(-1) ?? String(model.trial), frame: frames.get(model) })),
     });
   }
 }

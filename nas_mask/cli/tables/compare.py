@@ -23,8 +23,8 @@ def models(result: Any) -> Parts:
     ]
     rows = [
         [m.name + "*" * m.still_improving, m.map50, m.map, m.map_spread, m.precision, m.recall,
-         m.f1, m.params, round(m.macs / 1e6), m.bytes // 1024, m.latency_ms, m.end_to_end_ms,
-         m.size]
+         m.f1, m.params, m.macs and round(m.macs / 1e6), m.bytes and m.bytes // 1024, m.latency_ms,
+         m.end_to_end_ms, m.size]
         for m in result.models
     ]  # fmt: skip
     if result.changes:
@@ -54,8 +54,9 @@ def comparison(result: Any) -> Parts:
     yield from models(result)
     yield ""
     for v in result.verdicts:
+        size = f", {v.params_ratio:.2f}x the parameters" if v.params_ratio else ""
         yield (
             f"{v.winner} against {v.reference}: {v.verdict}. mAP50-95 {v.map_difference:+.3f} "
-            f"({v.low:+.3f} to {v.high:+.3f}), {v.speedup:.1f}x the FPS, "
-            f"{v.params_ratio:.2f}x the parameters."
+            f"({v.low:+.3f} to {v.high:+.3f}), {v.speedup:.1f}x the FPS{size}."
         )
+    yield result.verdicts_table().caption
