@@ -13,6 +13,8 @@ from nas_mask.base.errors import UserError
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.demo import draw_dataset
 from nas_mask.data.provenance import Provenance
+from nas_mask.deploy.evaluation import detect_images
+from nas_mask.metrics.accuracy import score_images
 from nas_mask.search.front import entries
 from nas_mask.search.picking import best_weights, describe_weights, pick_winners
 from nas_mask.search.run import Run
@@ -47,6 +49,14 @@ def test_export_takes_the_finalist_but_never_a_shorter_training(run, tmp_path, s
     opened = Run(run)
     assert best_weights(opened, pick_winners(opened, max_latency=1e3)[0]) == finalist
     assert describe_weights(opened, finalist) in (run / "report.html").read_text()
+    detector, data = api.Detector.load(finalist.checkpoint), opened.dataset
+    best = {
+        split: score_images(data, images, detect_images(detector, data, images, 0.001)).threshold
+        for split, images in data.splits.items()
+    }
+    assert (
+        finalist.split == "test" and detector.signature.threshold == best["train"] != best["test"]
+    )
     assert pick_winners(opened, prefer_finalists=False)[0].trial == knee
 
 
@@ -72,19 +82,6 @@ def test_the_threshold_owes_nothing_to_the_scored_images(trained, faces, tmp_pat
         == sound.threshold
         == api.Detector.load(sound.checkpoint).signature.threshold
     )
-
-
-def test_a_finalists_threshold_owes_nothing_to_the_test_split(faces, tiny_space, tmp_path):
-    data, thresholds = shutil.copytree(faces, tmp_path / "data"), []
-    for labels in data.glob("labels/test/*"):
-        labels.write_text("0 0.02 0.02 0.03 0.03\n")
-    for name, source in {"sound": faces, "spoilt": data}.items():
-        api.search(
-            source, tmp_path / name, space=tiny_space, trials=1, trial_steps=1, strategy="tpe"
-        )
-        (finalist,) = api.finalize(tmp_path / name, steps=150)
-        thresholds.append(api.Detector.load(finalist.checkpoint).signature.threshold)
-    assert thresholds[0] == thresholds[1] != 0.5
 
 
 def test_a_moved_dataset_keeps_its_classes_and_splits_in_every_command(tiny_space, tmp_path):

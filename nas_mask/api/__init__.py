@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nas_mask.api.checking import ablate, compare
     from nas_mask.api.describing import info
+    from nas_mask.api.finalizing import finalize
     from nas_mask.api.inspecting import data
     from nas_mask.api.modules import build_network, lightning_module, load_network
     from nas_mask.api.reporting import effects, front, report
-    from nas_mask.api.searching import finalize, search, status, submit, worker
+    from nas_mask.api.searching import search, status, submit, worker
     from nas_mask.api.shipping import bench, evaluate, export
     from nas_mask.api.training import train
     from nas_mask.api.using import monitor, predict
@@ -32,7 +33,8 @@ _HOMES = {
     "api.inspecting": ("data",),
     "api.modules": ("build_network", "lightning_module", "load_network"),
     "api.reporting": ("effects", "front", "report"),
-    "api.searching": ("finalize", "search", "status", "submit", "worker"),
+    "api.finalizing": ("finalize",),
+    "api.searching": ("search", "status", "submit", "worker"),
     "api.shipping": ("bench", "evaluate", "export"),
     "api.training": ("train",),
     "api.using": ("monitor", "predict"),

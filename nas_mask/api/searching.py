@@ -1,4 +1,4 @@
-"""`search`, `worker`, `submit`, `status` and `finalize`.
+"""`search`, `worker`, `submit` and `status`.
 
 The launcher is started before anything imports torch, so that both import at the same time.
 """
@@ -10,16 +10,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nas_mask.analysis.gain import search_gain
 from nas_mask.analysis.listing import Entries
 from nas_mask.api.arguments import Duration, Options, PathLike, data_source
+from nas_mask.api.finalizing import check_shipping, share_time, ship
 from nas_mask.base.errors import UserError
-from nas_mask.base.progress import Watcher, unwatched
+from nas_mask.base.progress import Watcher, log, unwatched
 from nas_mask.jobs.hooks import Callbacks, Hooks, Loggers
 from nas_mask.jobs.launcher import STORAGE_VARIABLE, Launcher
 from nas_mask.jobs.slurm import Allocation, Submission, submit_workers
 from nas_mask.search.experiment import read_request
 from nas_mask.search.front import front as read_front
-from nas_mask.search.picking import pick_winners
 from nas_mask.search.run import EVERY_JOB, REPORT_FILE, SEARCH_JOBS, Budget, Run
 from nas_mask.search.status import Status, status_of
 
@@ -51,6 +52,7 @@ def search(
     storage: str | None = None,
     wandb: str | None = None,
     init_only: bool = False,
+    finalize: bool = False,
     device: str = "auto",
     sampler: "BaseSampler | None" = None,
     callbacks: Callbacks = (),
@@ -80,6 +82,8 @@ def search(
         storage: A PostgreSQL URL for the study.
         wandb: A Weights & Biases project to log to.
         init_only: Sets the run up for workers, and trains nothing.
+        finalize: Then trains the winner in full, in a third of `time`, and exports it to
+            `out/shipped`.
         device: "auto", "cpu" or "cuda".
         sampler: An Optuna sampler, in place of the strategy's own.
         callbacks: Lightning callbacks, of which each training gets copies; or a function that
@@ -104,6 +108,11 @@ def search(
     device, hooks = Options.of(device=device).device, Hooks(callbacks, loggers)
     default = DEFAULT_DEMO_SECONDS if request.data.path == "demo" else DEFAULT_SECONDS
     seconds = request.time or (None if request.trials else default)
+    if finalize:
+        if init_only:
+            raise UserError("give --init-only or --finalize, not both")
+        seconds, finalist_seconds = share_time(seconds)
+        check_shipping(Path(out))
     budget = Budget(trials=request.trials, seconds=seconds, wandb=request.wandb)
     _check_sampler(sampler)
     if init_only:
@@ -128,6 +137,12 @@ def search(
         run_search(node, url, deadline or math.inf, SEARCH_JOBS, sampler)
     best = close_search(run)
     write_report(run, dataset)
+    if gain := search_gain(run):
+        log.info("%s", gain)
+    if finalize:
+        ship(
+            run, finalist_seconds, device=device, callbacks=callbacks, loggers=loggers, watch=watch
+        )
     return Entries(best)
 
 
@@ -240,63 +255,6 @@ def status(run: PathLike) -> Status:
         >>> api.status("runs/a").trials.complete
     """
     return status_of(Run(run))
-
-
-def finalize(
-    run: PathLike,
-    *,
-    trial: int | Sequence[int] = (),
-    max_latency: float | None = None,
-    target: str | None = None,
-    epochs: float | None = None,
-    steps: int | None = None,
-    time: Duration | None = None,
-    devices: int | None = None,
-    workers: int | None = None,
-    data: PathLike | None = None,
-    device: str = "auto",
-    callbacks: Callbacks = (),
-    loggers: Loggers = (),
-    watch: Watcher = unwatched,
-) -> Entries:
-    """Trains a run's winners in full, on all of train. The same call resumes.
-
-    Args:
-        run: The run's folder.
-        trial: The winners' numbers. By default, the front's knee.
-        max_latency: Picks the most accurate model within this many milliseconds.
-        target: The target whose front is picked from.
-        epochs, steps, time: Each training's length, as one of these.
-        devices: GPUs, or CPU ranks, for each training.
-        data: Where the run's dataset lies on this machine, if it has moved.
-        workers, device, callbacks, loggers, watch: As for `search`.
-
-    Example:
-        >>> (finalist,) = api.finalize("runs/a", max_latency=3, time="15m")
-    """
-    options = Options.of(
-        max_latency=max_latency, target=target, epochs=epochs, steps=steps, time=time,
-        devices=devices, workers=workers, device=device,
-    )  # fmt: skip
-    options.require_one_length()
-    opened, numbers = Run(run), [trial] if isinstance(trial, int) else trial
-    winners = pick_winners(opened, numbers, max_latency, options.target, prefer_finalists=False)
-    opened.output(REPORT_FILE)
-    with Launcher() as launcher:
-        from nas_mask.analysis.report import write_report
-        from nas_mask.search.finalists import train_finalists
-        from nas_mask.search.node import Node
-
-        dataset, hooks = (
-            opened.dataset_here(data_source(data) if data else None),
-            Hooks(callbacks, loggers),
-        )
-        node = Node.join(
-            opened, dataset, launcher, options.device, workers, watch, hooks, devices, len(winners)
-        )
-        trained = train_finalists(node, winners, epochs, steps, options.time)
-    write_report(opened, dataset)
-    return Entries(trained)
 
 
 def _check_sampler(sampler: object) -> None:

@@ -1,5 +1,6 @@
 """Commands that show a search's results."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -30,7 +31,9 @@ def front(
     """Show the Pareto front."""
     with screen(json) as shown:
         listed = api.front(run, all=all, target=target, csv=csv, plot=plot, beside=beside or ())
-        shown.show(listed, tables("report").plain if all else tables("search").front)
+        shown.show(
+            listed, tables("report").plain if all else partial(tables("search").run_front, run)
+        )
 
 
 @app.command()

@@ -49,6 +49,10 @@ def search(
     init_only: Annotated[
         bool, Option("--init-only", help="Set the run up for workers, and train nothing.")
     ] = False,
+    finalize: Annotated[
+        bool,
+        Option("--finalize", help="Also train the winner in full and export it, within --time."),
+    ] = False,
     device: o.Device = "auto",
     labels: o.Labels = None,
     cache_dir: o.CacheDir = None,
@@ -62,7 +66,7 @@ def search(
             objectives=objectives, target=target, max_latency=max_latency, max_params=max_params,
             workers=workers, gpus_per_trial=gpus_per_trial, strategy=strategy, seed=seed,
             labels=labels, storage=storage, wandb=wandb, init_only=init_only, device=device,
-            max_images=max_images, watch=shown.watch, started=STARTED,
+            max_images=max_images, finalize=finalize, watch=shown.watch, started=STARTED,
         )  # fmt: skip
         if init_only:
             shown.show(
@@ -77,9 +81,15 @@ def search(
             command_on(out, "compare", plugin=plugin),
             command_on(out, "export", "--out", "shipped", plugin=plugin),
         ]
+        if finalize:
+            model = out / "shipped" / "model.onnx"
+            steps = [command_on(model, "predict", "PHOTO.jpg", "--out", "seen"), steps[1]]
         shown.show(
             best,
-            lambda found: [*tables("search").front(found), f"Report: {out / 'report.html'}"],
+            lambda found: [
+                *tables("search").run_front(out, found),
+                f"Report: {out / 'report.html'}",
+            ],
             *(
                 steps
                 if best

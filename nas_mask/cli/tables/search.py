@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.table import Table
@@ -36,6 +37,24 @@ def front(entries: Sequence[Any]) -> Parts:
     first = entries[0]
     yield f"mAP on the {first.split} split after {steps} steps."
     yield f"Latency: {first.target} on {first.device}."
+
+
+def run_front(run: Path, entries: Sequence[Any]) -> Parts:
+    """Leads with the models that are really better, and only names the others."""
+    from nas_mask.analysis.gain import leaders, trial_noise
+    from nas_mask.search.run import Run
+
+    opened = Run(run)
+    noise = trial_noise(opened)
+    # On other objectives, such as parameters alone, accuracy for latency is not what is asked.
+    usual = {"map", "latency"} <= set(opened.experiment.objectives)
+    leading = leaders(entries, noise) if usual else entries
+    yield from front(leading)
+    if rest := [str(entry.trial) for entry in entries if entry not in leading]:
+        yield (
+            f"Also on the front, but no more than noise ({noise:.3f}) above a faster model: "
+            f"trial {', '.join(rest)}. `front --all` lists every trial."
+        )
 
 
 def status(result: Any) -> Parts:
