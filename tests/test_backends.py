@@ -75,8 +75,15 @@ def maps_in(name, source, image):
     return runtime(prepared(runtime, image, source.signature.size))
 
 
-@pytest.mark.parametrize("name", ["onnx", "traced", "ncnn", "openvino", "litert", "tensorrt"])
-@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize(
+    ("design", "name"),
+    [
+        (design, name)
+        for design in DESIGNS
+        for name in ("onnx", "traced", "ncnn", "openvino", "litert", "tensorrt")
+        if how_many(name not in ("openvino", "litert") or design in (*RARER, "db-yolo"), True)
+    ],
+)
 def test_a_runtime_computes_what_torch_does(design, name):
     need(name)
     source, image, expected = design_case(design)

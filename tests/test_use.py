@@ -10,6 +10,7 @@ import pytest
 from helpers import cli, photo, put
 from PIL import Image
 from runtimes import door_scene, lively_model
+from test_images import HEIC
 
 from nas_mask import api
 from nas_mask.base.errors import DiskError, UserError
@@ -183,7 +184,9 @@ def test_a_folders_videos_and_phone_photos_are_all_taken(untrained, tmp_path):
     write_video(source / "a.MOV", [scene] * 5), write_video(source / "a.mp4", [scene] * 3)
     put(source / "b.png", photo(1)), put(source / "broken.mkv", "no video")
     Image.fromarray(photo(2)).save(source / "c.avif")
-    assert api.predict(untrained, source, out).frames == 10
+    put(source / "d.HEIC", HEIC)
+    assert api.predict(untrained, source, out).frames == 11
+    assert api.load_image(out / "d.HEIC.jpg").shape == (96, 64, 3)
     assert [frame_count(out / name) for name in ("a.2.mp4", "a.mp4")] == [5, 3]
     assert api.load_image(out / "c.avif.jpg").shape == (160, 200, 3)
     assert api.predict(untrained, source, out, max_frames=6).frames == 6

@@ -173,7 +173,8 @@ def open_source(source: str | Path | int, patience: float = math.inf) -> Source:
         raise UserError(f"{text}: no such file or folder")
     address = int(text) if text.isdigit() else text
     capture = _open(address, "the stream" if "://" in text else text)
-    if "://" in text and _frame_count(capture):
+    # A camera's protocol may report a length that means nothing.
+    if text.lower().startswith(("http:", "https:", "ftp:", "file:")) and _frame_count(capture):
         return RemoteVideo(capture)
     return Live(address, capture, patience)
 

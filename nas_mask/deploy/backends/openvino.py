@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nas_mask.base.errors import UserError, import_extra
+from nas_mask.base.errors import DiskError, UserError, import_extra
 from nas_mask.data.letterbox import GREY, PIXEL_SCALE, to_pixels
 from nas_mask.deploy.backends.base import Backend, Int8, companion
 from nas_mask.deploy.detector import Runtime
@@ -20,6 +20,11 @@ def import_openvino() -> ModuleType:
     # Importing it reports to its makers, unless its telemetry package seems to be absent.
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     return import_extra("openvino", "openvino")
+
+
+def _cause(error: RuntimeError) -> str:
+    """Its messages begin with the lines of its own source that they passed."""
+    return str(error).strip().rpartition("\n")[2]
 
 
 class OpenVinoRuntime:
@@ -38,8 +43,7 @@ class OpenVinoRuntime:
             model = core.read_model(path, companion(path, ".bin"))
             self._request = core.compile_model(model, "CPU", settings).create_infer_request()
         except RuntimeError as error:
-            cause = str(error).strip().rpartition("\n")[2]
-            raise UserError(f"{path}: OpenVINO cannot load it ({cause})") from error
+            raise UserError(f"{path}: OpenVINO cannot load it ({_cause(error)})") from error
         self._input = self._request.get_input_tensor().data
         self._outputs = [tensor.data for tensor in self._request.output_tensors]
 
@@ -63,13 +67,20 @@ class OpenVino(Backend):
     def export(self, source: "ExportSource", path: Path) -> None:
         """The file takes 8-bit pixels, which an INT8 network can use as they are."""
         openvino = import_openvino()
-        model = openvino.Core().read_model(self.graph(source).SerializeToString())
+        try:
+            model = openvino.Core().read_model(self.graph(source).SerializeToString())
+        except RuntimeError as error:
+            raise UserError(f"OpenVINO cannot convert this network ({_cause(error)})") from error
         steps = openvino.preprocess.PrePostProcessor(model)
         image = steps.input()
         image.tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
         image.model().set_layout(openvino.Layout("NCHW"))
         image.preprocess().convert_element_type(openvino.Type.f32).mean(GREY).scale(1 / PIXEL_SCALE)
-        openvino.save_model(steps.build(), path, compress_to_fp16=False)
+        model = steps.build()
+        try:
+            openvino.save_model(model, path, compress_to_fp16=False)
+        except RuntimeError as error:
+            raise DiskError(f"{path}: cannot be written ({_cause(error)})") from error
 
     def load(self, path: Path, device: str, threads: int) -> Runtime:
         return OpenVinoRuntime(path, threads)
