@@ -184,7 +184,7 @@ def test_a_folders_videos_and_phone_photos_are_all_taken(untrained, tmp_path):
     write_video(source / "a.MOV", [scene] * 5), write_video(source / "a.mp4", [scene] * 3)
     put(source / "b.png", photo(1)), put(source / "broken.mkv", "no video")
     Image.fromarray(photo(2)).save(source / "c.avif")
-    put(source / "d.HEIC", HEIC)
+    put(source / "d.HEIC", HEIC), put(source / "t\udcfcr.avi", "a name that crashes OpenCV")
     assert api.predict(untrained, source, out).frames == 11
     assert api.load_image(out / "d.HEIC.jpg").shape == (96, 64, 3)
     assert [frame_count(out / name) for name in ("a.2.mp4", "a.mp4")] == [5, 3]

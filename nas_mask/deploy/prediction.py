@@ -19,7 +19,7 @@ from nas_mask.data.drawing import draw_boxes, draw_heat, encode_image
 from nas_mask.data.letterbox import fitted_sizes
 from nas_mask.data.readers.tree import is_image
 from nas_mask.deploy.pipeline import DetectorPool, ordered_map
-from nas_mask.deploy.sources import STREAM_NAME, Frame, Source
+from nas_mask.deploy.sources import STREAM_NAME, Frame, Source, video_path
 from nas_mask.models.detections import Detections, as_records, class_scores, one_per_object
 from nas_mask.models.signature import Signature
 
@@ -70,7 +70,8 @@ class _Video:
 
     def __init__(self, path: Path, fps: float, first: np.ndarray) -> None:
         self._path, self._size, self._frames = path, first.shape[1::-1], 0
-        self._writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), fps, self._size)
+        codec = cv2.VideoWriter.fourcc(*"mp4v")
+        self._writer = cv2.VideoWriter(video_path(path), codec, fps, self._size)
 
     def add(self, bgr: np.ndarray) -> None:
         resized = bgr.shape[1::-1] != self._size  # a stream can come back with another size

@@ -179,10 +179,17 @@ def open_source(source: str | Path | int, patience: float = math.inf) -> Source:
     return Live(address, capture, patience)
 
 
+def video_path(path: Path | str) -> str:
+    """OpenCV crashes on a name that is not UTF-8."""
+    if (text := str(path)) != (legible := text.encode(errors="replace").decode()):
+        raise UserError(f"{legible}: a video's path must be UTF-8; rename it")
+    return text
+
+
 def _capture(address: str | int) -> cv2.VideoCapture:
     if isinstance(address, str) and "://" in address:
         return cv2.VideoCapture(address, cv2.CAP_FFMPEG, _TIMEOUTS)
-    return cv2.VideoCapture(address)
+    return cv2.VideoCapture(video_path(address) if isinstance(address, str) else address)
 
 
 def _open(address: str | int, shown: str) -> cv2.VideoCapture:
