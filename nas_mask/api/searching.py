@@ -51,6 +51,7 @@ def search(
     labels: str | None = None,
     storage: str | None = None,
     wandb: str | None = None,
+    from_run: PathLike | None = None,
     init_only: bool = False,
     finalize: bool = False,
     device: str = "auto",
@@ -81,6 +82,7 @@ def search(
         labels: The label format, if the folder holds several.
         storage: A PostgreSQL URL for the study.
         wandb: A Weights & Biases project to log to.
+        from_run: An earlier run, whose front and weights this one starts from.
         init_only: Sets the run up for workers, and trains nothing.
         finalize: Then trains the winner in full, in a third of `time`, and exports it to
             `out/shipped`.
@@ -115,6 +117,7 @@ def search(
         check_shipping(Path(out))
     budget = Budget(trials=request.trials, seconds=seconds, wandb=request.wandb)
     _check_sampler(sampler)
+    earlier = Path(from_run) if from_run else None
     if init_only:
         from nas_mask.search.setup import set_up
 
@@ -122,7 +125,7 @@ def search(
             raise UserError(
                 "a run stores no code: give the sampler, callbacks and loggers to worker"
             )
-        return Entries(read_front(set_up(Path(out), request, beside, budget)[0]))
+        return Entries(read_front(set_up(Path(out), request, beside, budget, earlier)[0]))
     with Launcher() as launcher:
         from nas_mask.analysis.report import write_report
         from nas_mask.search.loop import close_search, run_search
@@ -131,7 +134,9 @@ def search(
         from nas_mask.search.storage import full_url
 
         deadline = started + seconds if seconds else None
-        run, dataset = set_up(Path(out), request, beside, budget.replace(deadline=deadline))
+        run, dataset = set_up(
+            Path(out), request, beside, budget.replace(deadline=deadline), earlier
+        )
         node = Node.join(run, dataset, launcher, device, request.workers, watch, hooks)
         url = full_url(run.budget.storage, request.storage)
         run_search(node, url, deadline or math.inf, SEARCH_JOBS, sampler)

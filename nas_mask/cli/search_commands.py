@@ -1,5 +1,6 @@
 """Commands that run a search."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -46,6 +47,10 @@ def search(
     seed: int | None = None,
     storage: o.Storage = None,
     wandb: o.Wandb = None,
+    from_run: Annotated[
+        Path | None,
+        Option("--from", metavar="RUN", help="Start from this run's front and weights."),
+    ] = None,
     init_only: Annotated[
         bool, Option("--init-only", help="Set the run up for workers, and train nothing.")
     ] = False,
@@ -66,7 +71,8 @@ def search(
             objectives=objectives, target=target, max_latency=max_latency, max_params=max_params,
             workers=workers, gpus_per_trial=gpus_per_trial, strategy=strategy, seed=seed,
             labels=labels, storage=storage, wandb=wandb, init_only=init_only, device=device,
-            max_images=max_images, finalize=finalize, watch=shown.watch, started=STARTED,
+            max_images=max_images, finalize=finalize, from_run=from_run, watch=shown.watch,
+            started=STARTED,
         )  # fmt: skip
         if init_only:
             shown.show(

@@ -41,7 +41,7 @@ class Job(Stored):
     spec: TrainSpec
     rung_steps: PositiveInt | None = None
     continues: str | None = None  # the folder of the job before, relative to the run
-    init: str | None = None  # where the spec's initial weights lie
+    init: str | None = None  # where the spec's initial weights lie, absolute or in the run
     init_provenance: Provenance | None = None  # an old checkpoint does not hold its own
     score_on: str = "val"
     detailed: bool = False  # for comparisons: also score midway, and keep the matches

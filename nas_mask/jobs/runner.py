@@ -96,7 +96,7 @@ class JobRunner:
             architecture = Architecture.parse(job.spec.architecture)
             dataset = Dataset.load(self.root / job.spec.dataset)
             dataset = dataset.at(self.data_place or dataset.place)
-            init = _initial_weights(job)
+            init = _initial_weights(job, self.root)
         if self._leads:
             facts |= measure(job, Network(architecture, len(dataset.classes)))
             # Once it has begun, a noisier timing must not undo it.
@@ -204,13 +204,14 @@ def _too_coarse(job: Job, dataset: Dataset, architecture: Architecture) -> str |
     return None
 
 
-def _initial_weights(job: Job) -> Model | None:
+def _initial_weights(job: Job, root: Path) -> Model | None:
     if job.init is None:
         return None
-    model = Model.load(Path(job.init))
-    if file_digest(job.init) != job.spec.init:
-        raise UserError(f"{job.init}: has changed since the training began")
-    model.signature = model.signature.replace(provenance=job.init_provenance)
+    model = Model.load(path := root / job.init)
+    if file_digest(path) != job.spec.init:
+        raise UserError(f"{path}: has changed since the training began")
+    if job.init_provenance:
+        model.signature = model.signature.replace(provenance=job.init_provenance)
     return model
 
 

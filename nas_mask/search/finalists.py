@@ -36,6 +36,7 @@ def train_finalists(
             spec=spec.replace(
                 steps=None if seconds else length, seconds=seconds, ranks=ranks, **data
             ),
+            init=trials[winner.trial].job.init,
             score_on=final_split(dataset),
             data_settings=run.experiment.data.settings,
         )

@@ -27,6 +27,14 @@ SEARCH_JOBS = (TRIALS, RUNGS, REPEATS)
 EVERY_JOB = ("",)
 
 
+class Donor(Value):
+    """Weights from an earlier run."""
+
+    choices: dict[str, str]
+    file: str  # relative to the run
+    digest: str
+
+
 class Settings(Stored):
     KIND = "run"
 
@@ -35,6 +43,7 @@ class Settings(Stored):
     fingerprint: str
     space_digest: str | None = None  # of the space as the user wrote it
     length_is_derived: bool = False  # from a budget, so that a far larger one may lengthen it
+    donors: list[Donor] = []
     has_ledger: bool = True  # of its report; see `Run.output`
 
 

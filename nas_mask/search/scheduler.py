@@ -13,7 +13,7 @@ from nas_mask.search.front import complete_trials
 from nas_mask.search.length import earlier_winners
 from nas_mask.search.proposer import Proposer
 from nas_mask.search.retention import remove_spent_states, remove_useless_weights
-from nas_mask.search.run import EVERY_JOB, REPEATS, SEARCH_JOBS, TRIALS, Run, Timings
+from nas_mask.search.run import EVERY_JOB, REPEATS, SEARCH_JOBS, TRIALS, Donor, Run, Timings
 from nas_mask.search.space import Choices, Space
 from nas_mask.search.study import StoredStudy
 from nas_mask.search.trial import Trial
@@ -114,6 +114,7 @@ class SearchScheduler:
             job = Job(
                 kind=kind,
                 spec=self._spec(choices),
+                init=donor.file if (donor := self._donor(choices)) else None,
                 score_on="selection",
                 target=experiment.target,
                 limits=self._limits,
@@ -132,7 +133,13 @@ class SearchScheduler:
             ranks=experiment.gpus_per_trial,
             dataset=self._run.searched_file,
             train_on="fit",
+            init=donor.digest if (donor := self._donor(choices)) else None,
         )
+
+    def _donor(self, choices: Choices) -> Donor | None:
+        """The inherited model that is most like a candidate, which takes the weights that fit."""
+        donors = self._run.settings.donors
+        return max(donors, key=lambda own: len(own.choices.items() & choices.items()), default=None)
 
     def _retry(self, trials: Sequence[Trial]) -> bool:
         """What the surroundings may have caused under an earlier command gets another chance."""

@@ -18,6 +18,7 @@ from nas_mask.jobs.job import JOB_FILE, RUN_FILE
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.network import Network
 from nas_mask.search.experiment import STRATEGIES, Experiment, Request
+from nas_mask.search.inheritance import INHERITED, Inheritance, source_after
 from nas_mask.search.input_sizes import fit_to_data
 from nas_mask.search.length import is_idle, lengthen, may_lengthen
 from nas_mask.search.run import (
@@ -46,19 +47,26 @@ _RESERVED = (
         "trainings",
         "timings",
         "open",
+        INHERITED,
     ),
 )
 
 
 def set_up(
-    folder: Path, request: Request, beside: Path | None, budget: Budget
+    folder: Path,
+    request: Request,
+    beside: Path | None,
+    budget: Budget,
+    from_run: Path | None = None,
 ) -> tuple[Run, Dataset]:
     """Everything that workers need. `beside` is the file that names the space, if one does."""
     public_url = request.storage and without_password(request.storage)
     if (folder / JOB_FILE).exists():
         raise UserError(f"{folder}: holds a training; choose another --out")
-    now = None if (folder / RUN_FILE).exists() else _create(folder, request, beside)
+    now = None if (folder / RUN_FILE).exists() else _create(folder, request, beside, from_run)
     run = Run(folder)
+    if from_run and not run.settings.donors:
+        raise UserError(f"{folder}: began without --from; choose another --out")
     run.output(REPORT_FILE)
     dataset = _resume(run, request, beside, now)
     if now is None:
@@ -77,16 +85,26 @@ def set_up(
     return run, dataset
 
 
-def _create(folder: Path, request: Request, beside: Path | None) -> Dataset:
-    space, dataset = load_space(request.space, beside), request.data.prepare()
+def _create(folder: Path, request: Request, beside: Path | None, from_run: Path | None) -> Dataset:
+    earlier = Run(from_run) if from_run else None
+    source = source_after(earlier, request.data) if earlier else request.data
+    if earlier and request.space is None:
+        space = Space.parse(earlier.experiment.space)
+    else:
+        space = load_space(request.space, beside)
+    dataset = source.prepare()
+    inheritance = Inheritance.of(earlier, dataset) if earlier else None
+    if inheritance:
+        dataset = inheritance.without_leaks(dataset)
     announce(dataset, "fit", "selection")
     sample = search_sample(dataset, request.max_images)
     space = fit_to_data(space, sample or dataset) if space.fit_size else space
+    space = inheritance.starting(space) if inheritance else space
     sizes = map(InputShape.parse, space.values_of("size"))
     check_visible(dataset, "fit", max(sizes, key=lambda size: size.area))
     settings = Settings(
         study=f"nas-mask-{uuid.uuid4().hex[:8]}",
-        experiment=_experiment(request, space=space.to_json()).replace(
+        experiment=_experiment(request, data=source.to_json(), space=space.to_json()).replace(
             strategy=request.strategy or STRATEGIES[0]
         ),
         fingerprint=dataset.fingerprint,
@@ -104,7 +122,8 @@ def _create(folder: Path, request: Request, beside: Path | None) -> Dataset:
                 dataset.save(scratch / DATASET_FILE)
                 if sample:
                     sample.save(scratch / SAMPLE_FILE)
-            settings.save(folder)  # last, since it marks the folder as a run
+                donors = inheritance.save(scratch) if inheritance else []
+            settings.replace(donors=donors).save(folder)  # last, since it marks the folder as a run
     return dataset
 
 
