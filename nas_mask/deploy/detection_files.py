@@ -81,7 +81,11 @@ def _named(document: dict[str, Any]) -> list[Any]:
 def _numbers(record: dict[str, Any]) -> tuple[float, ...]:
     if len(record["bbox"]) != 4:
         raise ValueError(f"the box {str(record['bbox'])[:60]} does not have four numbers")
-    values = *map(float, record["bbox"]), float(record["score"])
+    try:
+        values = *map(float, record["bbox"]), float(record["score"])
+    except (TypeError, ValueError):
+        given = f"{record['bbox']} or its score {record['score']!r}"
+        raise ValueError(f"the box {given[:100]} is not numbers") from None
     if not all(map(math.isfinite, values)) or min(values[2:4]) < 0 or not 0 <= values[4] <= 1:
         raise ValueError(f"the box {values[:4]} or its score of {values[4]} is out of range")
     return values
