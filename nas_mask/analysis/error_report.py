@@ -15,7 +15,7 @@ from nas_mask.base.outputs import OutputFile
 from nas_mask.data.dataset import Dataset
 from nas_mask.models.detections import Detections
 
-_DETAILED_CLASSES = 12  # the weakest get curves, examples and a row in the matrix
+_DETAILED_CLASSES = 20  # the weakest get curves, examples and a row in the matrix
 _DOUBTS, _PICTURED_DOUBTS = 50, 8
 _GRID = np.arange(1, 50) / 50
 

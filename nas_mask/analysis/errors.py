@@ -15,7 +15,8 @@ from nas_mask.models.detections import Detections
 BACKGROUND = -1
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # COCO's areas
 _HIT_IOU, _NEAR_IOU, _SAME_IOU = 0.5, 0.1, 0.9
-_FEWEST_HITS, _LEAST_PRECISION = 3, 0.5  # for a model's word to count against a label
+# For a model's word to count against a label:
+_FEWEST_HITS, _LEAST_PRECISION, _LEAST_SCORE = 3, 0.5, 0.5
 
 Kind = Literal["miss", "false alarm", "confusion", "label"]
 
@@ -136,7 +137,8 @@ class Errors:
         sure = np.full(len(precision), np.inf)
         for label in np.flatnonzero(precision >= _LEAST_PRECISION):
             scores = detected.scores[self._hits[detected.labels[self._hits] == label]]
-            sure[label] = np.median(scores) if len(scores) >= _FEWEST_HITS else np.inf
+            if len(scores) >= _FEWEST_HITS:
+                sure[label] = max(np.median(scores), _LEAST_SCORE)
         wrong = np.union1d(self._alarms, self._confusions)
         for row in wrong[detected.scores[wrong] >= sure[detected.labels[wrong]]]:
             if len(doubts) == count:

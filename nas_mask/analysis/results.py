@@ -29,8 +29,6 @@ _MODEL_COLUMNS = [
     Column("recall", "R", ".3f"),
     Column("f1", "F1", ".3f"),
     Column("params", "Parameters", ",d"),
-    Column("fps", "FPS", ",.1f"),
-    Column("still_improving", "Improving"),
 ]
 _VERDICT_COLUMNS = [
     Column("winner", "Winner"),
@@ -107,7 +105,10 @@ class Comparison(Tabular, Stored):
             }
             rows.append(flattened(fields))
         named = [Column(f"changes.{change}", change) for change in self.changes]
-        return Table([*(named or [Column("name", "Model")]), *_MODEL_COLUMNS], rows, self.method)
+        speed = "End-to-end FPS" if self.models[0].end_to_end_ms else "FPS"
+        last = [Column("fps", speed, ",.1f"), Column("still_improving", "Still improving")]
+        columns = [*(named or [Column("name", "Model")]), *_MODEL_COLUMNS, *last]
+        return Table(columns, rows, self.method)
 
     def verdicts_table(self) -> Table:
         noise = "images and seeds" if self.seeds > 1 else "images alone, as there was one seed"

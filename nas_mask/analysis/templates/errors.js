@@ -14,6 +14,7 @@ function showErrors(errors) {
   fillTable("by-size", ["size", "boxes", "mAP50", "mAP50-95"],
     errors.sizes.map(([size, boxes, map50, map]) => [size, whole(boxes), fixed(map50), fixed(map)]));
   showMatrix(errors);
+  byId("counts").classList.toggle("stacked", errors.detailed.length > 6);
 
   const menu = byId("error-class"), before = menu.value;
   const all = errors.classes.length > errors.detailed.length ? `the ${errors.detailed.length} weakest classes` : "all classes";
@@ -57,7 +58,7 @@ function showClass(errors, label) {
   chart("curves", {
     x: { title: "recall", range }, y: { title: "precision at IoU 0.5", range },
     series: labels.filter((own) => own in errors.curves).map((own) => ({
-      name: data.classes[own], colour: PALETTE[errors.detailed.toSorted((a, b) => a - b).indexOf(own)], line: true,
+      name: data.classes[own], colour: PALETTE[errors.detailed.toSorted((a, b) => a - b).indexOf(own) % PALETTE.length], line: true,
       points: errors.curves[own].map((y, place) => ({ x: place / 100, y, text: data.classes[own] })),
     })),
   });
@@ -87,6 +88,6 @@ function picture(mistake) {
     drawing.append(shape("rect", box), shape("rect", { ...box, class: kind }));
   }
   const noRoom = photo || data.noPhotos ? "" : " (no room for its photograph)";
-  const caption = [element("b", {}, mistake.cause), `: ${described(mistake)}`, element("br", {}), breakable(mistake.file), noRoom];
+  const caption = [element("b", {}, mistake.cause), `: ${described(mistake)}`, noRoom, element("div", { className: "file", title: mistake.file }, mistake.file.split("/").at(-1))];
   return element("figure", {}, drawing, element("figcaption", {}, ...caption));
 }

@@ -44,7 +44,7 @@ function applyFilters() {
 }
 
 const PLOTS = [
-  ["by-fps", "FPS", (model) => 1000 / model.latency_ms, {}],
+  ["by-fps", "FPS of the network alone", (model) => 1000 / model.latency_ms, {}],
   ["by-params", "parameters", (model) => model.params, data.referenceParams],
 ];
 

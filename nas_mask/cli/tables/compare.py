@@ -34,13 +34,11 @@ def models(result: Any) -> Parts:
     yield table(header, rows, text_columns=max(1, len(result.changes)))
     classes = list(result.models[0].per_class)
     yield ""
-    yield table(
-        ["AP50", *classes],
-        [
-            [m.name + "*" * m.still_improving, *(m.per_class[c].map50 for c in classes)]
-            for m in result.models
-        ],
-    )
+    by_model = [[m.name, *(m.per_class[c].map50 for c in classes)] for m in result.models]
+    lines = [["AP50", *classes], *by_model]
+    if len(classes) > max(len(by_model), 6):  # too many for columns
+        lines = list(map(list, zip(*lines, strict=True)))
+    yield table(lines[0], lines[1:])
     yield result.method
     if any(model.still_improving for model in result.models):
         yield "* was still improving; more --steps may change its result."
