@@ -9,6 +9,7 @@ from nas_mask import api
 from nas_mask.base.machine import CACHE_VARIABLE
 from nas_mask.data.demo import draw_dataset
 from nas_mask.data.source import DataSource
+from nas_mask.jobs import launcher
 
 SMALL = {"size": 128, "widths": [24, 32], "heads": 2, "neck_widths": 24}
 
@@ -18,6 +19,7 @@ def _isolated(tmp_path_factory):
     os.environ[CACHE_VARIABLE] = str(tmp_path_factory.mktemp("cache"))
     os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", WANDB_MODE="offline")
     torch.set_num_threads(1)
+    launcher._WITHHELD += ("PYTEST_CURRENT_TEST",)  # or no two tests could share a fork server
 
 
 @pytest.fixture(autouse=True)

@@ -29,6 +29,7 @@ from nas_mask import api
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
 from nas_mask.data.demo import draw_dataset
+from nas_mask.jobs import launcher
 from nas_mask.jobs.board import Board
 from nas_mask.jobs.job import Job
 from nas_mask.jobs.resources import plan_slots
@@ -224,6 +225,21 @@ def test_a_lease_from_another_node_is_taken_over_once_it_is_stale(tmp_path, monk
     assert second.claim(("",), ranks=2) is None
     assert second.claim(("",), ranks=1).job == "trials/0000"
     assert not first.renew(lease)
+
+
+def test_an_idle_fork_server_serves_the_next_call_on_the_same_terms_and_then_ends(monkeypatch):
+    def server():
+        with launcher.Launcher() as own:
+            wait_for(lambda: own.poll(0.1) or own.ready)
+            return psutil.Process(own._server.pid)
+
+    first = server()
+    assert server() == first
+    monkeypatch.setenv("NAS_MASK_SAVE_SECONDS", "7")
+    monkeypatch.setattr(launcher, "_SPARE_SECONDS", 0.2)
+    second = server()
+    assert second != first
+    wait_for(lambda: all_gone([first, second]), 10)
 
 
 def test_slots_cover_every_gpu():

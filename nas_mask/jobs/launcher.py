@@ -1,12 +1,15 @@
 """Starts and watches trial processes, through the fork server."""
 
+import atexit
 import json
 import os
 import select
 import socket
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
@@ -14,6 +17,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from nas_mask.base.errors import UserError
+from nas_mask.base.machine import usable_cores
 from nas_mask.jobs.resources import Slot
 
 STORAGE_VARIABLE = "NAS_MASK_STORAGE"
@@ -27,6 +31,11 @@ _RANK_VARIABLES = (
     "WORLD_SIZE",
     "JSM_NAMESPACE_RANK",
 )
+_SPARE_SECONDS = 60
+
+_spares: dict[Hashable, subprocess.Popen[bytes]] = {}  # one at most
+_timers: list[threading.Timer] = []
+os.register_at_fork(after_in_child=_spares.clear)
 
 
 @dataclass
@@ -42,7 +51,10 @@ class Process:
 
 
 class Launcher:
-    """Starts importing at once, so make it early. Leaving the block ends all of its processes."""
+    """Starts importing at once, so make it early. Leaving the block ends all of its processes.
+
+    An idle server waits a minute for this process's next call, which then skips the imports.
+    """
 
     def __init__(self) -> None:
         environment = {
@@ -55,15 +67,11 @@ class Launcher:
             PYTORCH_NVML_BASED_CUDA_CHECK="1",  # asking whether there is a GPU must not start CUDA
             OPENBLAS_NUM_THREADS="1",
         )
-        self._server = subprocess.Popen(
-            [sys.executable, "-P", "-m", "nas_mask.jobs.server"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-            env=environment,
-            start_new_session=True,
-        )
-        self.ready = False
+        # All that a server inherits, and that a caller may have changed since.
+        self._terms = (os.getcwd(), usable_cores(), *sorted(environment.items()))
+        spare = _spares.pop(self._terms, None)
+        self.ready = spare is not None and spare.poll() is None
+        self._server = spare if spare and self.ready else _start_server(environment)
         self._ids = count()
         self._processes: dict[int, Process] = {}
         self._pending = b""
@@ -72,7 +80,10 @@ class Launcher:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self._server:
+        if self.ready and not self._processes:
+            _keep_spare(self._terms, self._server)
+            return
+        with self._server:  # closing its input has it kill the processes
             if not self._processes:
                 self._server.kill()
 
@@ -126,6 +137,34 @@ class Launcher:
             unsent = memoryview(json.dumps(order).encode() + b"\n")
             while unsent:  # a signal can cut a long write short
                 unsent = unsent[self._server.stdin.write(unsent) :]
+
+
+def _start_server(environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "nas_mask.jobs.server"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        bufsize=0,
+        env=environment,
+        start_new_session=True,
+    )
+
+
+def _keep_spare(terms: Hashable, server: subprocess.Popen[bytes]) -> None:
+    _end_spares()
+    _spares[terms] = server
+    _timers.append(timer := threading.Timer(_SPARE_SECONDS, _end_spares))
+    timer.daemon = True
+    timer.start()
+
+
+@atexit.register
+def _end_spares() -> None:
+    """Whoever pops a server owns it, so the timer and a new launcher cannot both have it."""
+    with suppress(IndexError):
+        _timers.pop().cancel()
+    with suppress(KeyError), _spares.popitem()[1] as server:
+        server.kill()
 
 
 def _free_port() -> int:
