@@ -16,6 +16,7 @@ from nas_mask import api
 from nas_mask.base.errors import DiskError, Interrupted, UserError
 from nas_mask.models.checkpoint import Model, save_tensors
 from nas_mask.training import module
+from nas_mask.training.callbacks import scoring
 from nas_mask.training.recipe import Recipe
 
 
@@ -124,6 +125,25 @@ def test_a_rectangular_input_is_trained_scored_and_shipped(faces, tiny, tmp_path
         api.bench(shipped.path).size == api.info(tmp_path / "a/architecture.yaml").size == "128x64"
     )
     assert 2 * api.info(tiny).macs == result.macs
+
+
+def test_a_short_training_records_its_curve_on_a_sample_and_ends_on_all(
+    tiny, faces, tmp_path, monkeypatch
+):
+    scored, detect = [], module.detect_cached
+    monkeypatch.setattr(
+        module, "detect_cached", lambda *a, **k: scored.append(len(a[2])) or detect(*a, **k)
+    )
+    monkeypatch.setattr(scoring, "_SMALLEST_SAMPLE", 2)
+    result = api.train(tiny, faces, tmp_path, steps=100, recipe=Recipe(batch=4))
+    assert scored == [4, 4, 4, 21, 48] and result.images == 21  # the last tunes the threshold
+    with open(tmp_path / "metrics.csv") as file:
+        assert [row["step"] for row in csv.DictReader(file) if row["map"]] == [
+            "25",
+            "50",
+            "75",
+            "100",
+        ]
 
 
 def test_the_paper_recipe_lists_its_departures(faces, tmp_path):

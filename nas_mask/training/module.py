@@ -29,10 +29,10 @@ from nas_mask.training.learner import Learner
 from nas_mask.training.placement import Placement
 from nas_mask.training.quiet import QuietSlot
 from nas_mask.training.recipe import Recipe
-from nas_mask.training.scoring import detect_cached, tuning_images
+from nas_mask.training.scoring import detect_cached, fixed_sample, has_boxes
 from nas_mask.training.spec import TrainSpec
 
-_FETCHED_AT_ONCE = 64
+_FETCHED_AT_ONCE, _TUNING_IMAGES = 64, 64
 
 
 class DetectorModule(LightningModule):
@@ -73,6 +73,7 @@ class DetectorModule(LightningModule):
         self.network, self.signature = model.network, model.signature.replace(provenance=seen)
         self.position, self.losses, self.scoring = Position(), torch.zeros(2), Scoring()
         self.heartbeat: Callable[[], None] = lambda: None  # hears of long work between steps
+        self.val_sample: int | None = None  # how many images to validate on, if not all
         self._may_freeze = bool(init or architecture.pretrained)
         self._placement, self._started = placement or Placement(), started
         self._learner: Learner | None = None
@@ -178,8 +179,8 @@ class DetectorModule(LightningModule):
 
     def trained_model(self, hardware: str = "an unnamed machine") -> Model:
         """The averaged weights. Their threshold is tuned on training images, never scored ones."""
-        images, signature = tuning_images(self.dataset, self._images), self.signature
-        if len(images):
+        images, signature = fixed_sample(self.dataset, self._images, _TUNING_IMAGES), self.signature
+        if has_boxes(self.dataset, images):
             threshold = score_images(self.dataset, images, self._detect(images)).threshold
             signature = signature.replace(threshold=threshold)
         origin = self.spec.model_dump(include={"seed", "recipe", "train_on"})
@@ -193,13 +194,19 @@ class DetectorModule(LightningModule):
 
     def _final_images(self) -> list[np.ndarray]:
         names: Iterable[str] = set(self.splits.values()) & set(self.dataset.splits)
-        return [*map(self.dataset.split, names), tuning_images(self.dataset, self._images)]
+        return [
+            *map(self.dataset.split, names),
+            fixed_sample(self.dataset, self._images, _TUNING_IMAGES),
+        ]
 
     def _detect_share(self, stage: str) -> dict[str, Any]:
         if (ranks := self.trainer.world_size) > 1:
             for buffer in self.learner.averaged.buffers():
                 distributed.broadcast(buffer, 0)
-        images = self.dataset.split(self.splits[stage])[self.global_rank :: ranks]
+        images = self.dataset.split(self.splits[stage])
+        if stage == "val" and self.val_sample:
+            images = fixed_sample(self.dataset, images, self.val_sample)
+        images = images[self.global_rank :: ranks]
         return {"images": images, "detections": self._detect(images)}
 
     def _detect(self, images: np.ndarray) -> list[Detections]:

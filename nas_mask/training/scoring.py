@@ -13,17 +13,18 @@ from nas_mask.models.decoding import HEADS, flatten
 from nas_mask.models.detections import SCORING_THRESHOLD, Detections, detect
 from nas_mask.models.folding import folded
 
-_TUNING_IMAGES = 64
+
+def fixed_sample(dataset: Dataset, images: np.ndarray, count: int) -> np.ndarray:
+    """The same `count` of `images` at every call, with a box to score if any of them has one."""
+    shuffled = np.random.default_rng(0).permutation(images)
+    if not has_boxes(dataset, shuffled[:count]):
+        owner, rows = spans(dataset.starts, shuffled)
+        shuffled = np.roll(shuffled, -owner[dataset.standing[rows] == COUNTED][:1].sum())
+    return np.sort(shuffled[:count])
 
 
-def tuning_images(dataset: Dataset, trained_on: np.ndarray) -> np.ndarray:
-    """A fixed sample on which to choose a model's threshold; empty if it has no box to score."""
-    images = np.sort(np.random.default_rng(0).permutation(trained_on)[:_TUNING_IMAGES])
-    return (
-        images
-        if (dataset.standing[spans(dataset.starts, images)[1]] == COUNTED).any()
-        else images[:0]
-    )
+def has_boxes(dataset: Dataset, images: np.ndarray) -> bool:
+    return bool((dataset.standing[spans(dataset.starts, images)[1]] == COUNTED).any())
 
 
 @torch.no_grad()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 NEVER = 2**62  # as a number of steps
 MOST_INTERVALS = 10
 _COST_SHARE = 0.02  # of a training, for the points of its curve
+_WANTED_POINTS, _SMALLEST_SAMPLE = 3, 48
 _MIDWAY = 0.75
 
 
@@ -66,28 +67,32 @@ class ValidationSchedule(Callback):
     """Validates at even shares of a training, whether its length is in steps or in seconds.
 
     Args:
-        intervals: How many. By default, as many as cost about 2 % of the training.
+        intervals: How many. By default, as many as cost about 2 % of the training, and on a
+            fixed sample of the images if that buys too few. The last is always on all of them.
         midway: Whether to validate at three quarters too, and keep that score in the position.
     """
 
     def __init__(self, intervals: int | None = None, midway: bool = False) -> None:
         self._intervals, self._midway = intervals, midway
+        self._sample: int | None = None
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
         self._progress = module.position.progress
-        self._cost = module.cost_in_steps(len(module.dataset.split(module.splits["val"])))
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *_: Any) -> None:
         position = module.position
         if self._intervals is None and position.progress >= 1 / MOST_INTERVALS:
-            affordable = _COST_SHARE * position.step / position.progress / self._cost
-            self._intervals = min(MOST_INTERVALS, 1 + int(affordable))
+            images = int(_COST_SHARE * position.step / position.progress / module.cost_in_steps(1))
+            whole = len(module.dataset.split(module.splits["val"]))
+            self._sample = min(whole, max(_SMALLEST_SAMPLE, images // _WANTED_POINTS))
+            self._intervals = min(MOST_INTERVALS, 1 + images // self._sample)
         before, now = (
             math.floor(share * (self._intervals or 1) + 1e-9)
             for share in (self._progress, position.progress)
         )
-        self._progress = position.progress
-        trainer.val_check_batch = 1 if now > before or self._is_midway(module) else NEVER
+        self._progress, midway = position.progress, self._is_midway(module)
+        trainer.val_check_batch = 1 if now > before or midway else NEVER
+        module.val_sample = None if midway or trainer.should_stop else self._sample
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if self._is_midway(module):
