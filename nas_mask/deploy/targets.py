@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import cv2
 
-from nas_mask.base.errors import UserError
+from nas_mask.base.errors import DiskError, UserError
 from nas_mask.base.machine import processor_name, usable_cores
 from nas_mask.data.dataset import Dataset
 from nas_mask.deploy.backends import BACKENDS
@@ -60,7 +60,10 @@ def load_on(target: str, network: "Network", dataset: Dataset | None = None) -> 
     from nas_mask.deploy.convert.source import ExportSource
 
     place, source = Target.parse(target), ExportSource.for_timing(network, dataset)
-    return place.backend.load_source(source, place.device, place.threads)
+    try:
+        return place.backend.load_source(source, place.device, place.threads)
+    except OSError as error:  # converters work through temporary files
+        raise DiskError(f"{tempfile.gettempdir()}: cannot hold the model ({error})") from error
 
 
 def time_calls(

@@ -64,6 +64,8 @@ class JobRunner:
             self._work(job, facts)
         except SurroundingsError:
             raise
+        except OSError as error:
+            raise SurroundingsError(f"{self.folder}: {error}") from error
         except DivergedError as error:
             facts.update(state="failed", failure="diverged", cause=f"diverged: {error}")
         except UserError as error:

@@ -95,6 +95,9 @@ class Onnx(Backend):
     def load(self, path: Path, device: str, threads: int) -> Runtime:
         return OnnxRuntime(path, threads, device)
 
+    def load_source(self, source: "ExportSource", device: str, threads: int) -> Runtime:
+        return OnnxRuntime(self.graph(source).SerializeToString(), threads, device)
+
     def open(self, path: Path, device: str | None, threads: int) -> Detector:
         """By what the file holds, since users rename it."""
         runtime = OnnxRuntime(path, threads, device or "cpu")
