@@ -59,4 +59,6 @@ def fill_run(folder, count, class_name=None, failure="diverged"):
         trial = folder / f"trials/{number:04}"
         job.replace(choices=choices, continues=None).save(trial)
         made.save(trial)
-        (trial / "model.ckpt").hardlink_to(folder / records[0].checkpoint)
+        real = folder / records[number % len(records)].name
+        for name in ("model.ckpt", "detections.npz"):
+            (trial / name).hardlink_to(real / name)
