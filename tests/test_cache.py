@@ -1,5 +1,8 @@
+import os
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,3 +104,16 @@ def test_room_is_made_from_other_sizes_but_not_from_the_wanted(scenes, tmp_path,
     with pytest.raises(DiskError, match="--cache-dir"):
         prepare_cache(scenes, [shape(64), shape(128)])
     assert [path.stem[-3:] for path in (tmp_path / "cache").glob("images-*")] == ["-64"]
+
+
+def test_old_files_of_the_user_stay_in_a_cache_folder_of_theirs(scenes, tmp_path):
+    folder, month_ago = tmp_path / "cache", time.time() - 30 * 86400
+    theirs = ["images-2024.tar", ".old.images-2024", "unzipped-photos/a.jpg"]
+    for name in [*theirs, f"images-{'0' * 16}-64.pixels", f"unzipped-{'0' * 16}/a.jpg"]:
+        put(folder / name, "kept")
+    before = set(folder.glob("*images-*")) | set(folder.glob("unzipped-*"))
+    for path in before:
+        os.utime(path, (month_ago, month_ago))
+    zipped = shutil.make_archive(tmp_path / "set", "zip", tmp_path / "data")
+    prepare_cache(read_dataset(Path(zipped)), [shape(64)])
+    assert {path.name for path in before if path.exists()} == {n.split("/")[0] for n in theirs}

@@ -102,6 +102,9 @@ def worded(error: ValidationError) -> str:
     return f"{key}: {cause}" if key else cause
 
 
+DIGEST_GLOB = "[0-9a-f]" * 16
+
+
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from nas_mask.base.errors import DiskError, UserError
 from nas_mask.base.machine import cache_dir
-from nas_mask.base.values import digest
+from nas_mask.base.values import DIGEST_GLOB, digest
 from nas_mask.data.readers.listing import split_named
 from nas_mask.data.readers.tree import MAX_DEPTH, USUAL_FOLDERS
 
@@ -117,7 +117,7 @@ def _unpack(archive: zipfile.ZipFile, members: Members, folder: Path) -> None:
 
 
 def _remove_unused(wanted: Path) -> None:
-    for home in cache_dir().glob("unzipped-*/"):
+    for home in cache_dir().glob(f"unzipped-{DIGEST_GLOB}/"):
         with suppress(OSError):
             if home != wanted and home.stat().st_mtime < time.time() - _KEEP_SECONDS:
                 shutil.rmtree(home)

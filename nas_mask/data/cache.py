@@ -18,6 +18,7 @@ from filelock import FileLock
 from nas_mask.base.errors import DiskError, SurroundingsError, UserError
 from nas_mask.base.files import replacing
 from nas_mask.base.machine import cache_dir, total_memory, usable_cores
+from nas_mask.base.values import DIGEST_GLOB
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.images import load_image
 from nas_mask.data.letterbox import GREY, fit, fitted_sizes
@@ -140,9 +141,10 @@ def _path(dataset: Dataset, shape: InputShape) -> Path:
 def _make_room(needed: int, wanted: list[Path]) -> None:
     """Removes what killed writers left, what is a week unused, then the oldest until it fits."""
     folder = cache_dir()
-    for leftover in folder.glob(".*.images-*"):
+    ours = f"images-{DIGEST_GLOB}-*.pixels"  # the folder may be one of the user's
+    for leftover in folder.glob(f".*.{ours}"):
         leftover.unlink()
-    for path in sorted(folder.glob("images-*"), key=lambda path: path.stat().st_mtime):
+    for path in sorted(folder.glob(ours), key=lambda path: path.stat().st_mtime):
         stale = path.stat().st_mtime < time.time() - _KEEP_SECONDS
         if path not in wanted and (stale or shutil.disk_usage(folder).free < needed):
             with suppress(PermissionError):

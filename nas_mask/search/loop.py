@@ -19,7 +19,7 @@ from nas_mask.search.space import Space
 from nas_mask.search.status import status_of
 
 _REFRESH_SECONDS = 1.0
-_CLOSING_SECONDS = 3.5  # for saving and for the report
+_CLOSING_SECONDS = 6.5  # for saving and for the report
 
 
 def run_search(
