@@ -6,8 +6,8 @@ import statistics
 import numpy as np
 import pytest
 import torch
+from browser import opened
 from helpers import TINY_SPACE, stored_study, write_yaml
-from test_report import rendered
 from torchmetrics.functional import kendall_rank_corrcoef
 
 from nas_mask import api
@@ -100,14 +100,19 @@ def test_a_larger_total_goes_on_and_touches_no_old_result(halved, faces, space, 
     assert all(path.read_bytes() == content for path, content in before.items())
 
 
-def test_the_report_shows_the_seed_noise_and_the_first_rungs_worth(halved, tmp_path):
-    run, page = Run(halved), rendered(api.report(halved), tmp_path)
+def test_the_report_shows_the_seed_noise_and_the_first_rungs_worth(halved):
+    with opened(api.report(halved)) as shown:
+        page, marks = (
+            shown.text_content("body"),
+            shown.evaluate("window['first-rung'].marks.length"),
+        )
+    run = Run(halved)
     first, (again,) = run.records()[0], run.records(REPEATS)
     assert (again.job.spec.seed, again.job.spec.architecture) == (1, first.job.spec.architecture)
     deviation = statistics.stdev(own.result.accuracy.map for own in (first, again))
-    assert f"2 seeds of trial 0, mAP50-95 has a standard deviation of {deviation:.3f}" in page
+    assert f"2 seeds of trial 0, it has a standard deviation of {deviation:.3f}" in page
     assert f"of the {TRIALS} fully trained models, the scores after 64 steps" in page
-    assert 'id="first-rung" class="plot js-plotly-plot"' in page
+    assert marks == TRIALS
 
 
 @pytest.mark.parametrize("seed", range(5))
