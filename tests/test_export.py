@@ -29,7 +29,7 @@ from nas_mask.models.checkpoint import Model
 from nas_mask.models.detections import as_records
 
 FORMATS = [name for name, backend in BACKENDS.items() if backend.is_format]
-EXAMPLE = Path(api.__file__).parents[1] / "deploy/templates/example.py"
+EXAMPLE = runpy.run_path(str(Path(api.__file__).parents[1] / "deploy/templates/example.py"))
 
 
 @pytest.fixture(scope="module")
@@ -183,9 +183,9 @@ def test_the_example_runs_without_torch_or_nas_mask(head, name, tmp_path):
 def test_the_example_agrees_with_each_format(name, shipped, dataset):
     """At a low threshold, where one face is offered for several classes, and under a low cap."""
     need(name)
-    example, detector = runpy.run_path(str(EXAMPLE)), Detector.load(shipped[name].path)
-    image = example["read_image"](str(dataset.path(0)))
-    description, run = example["load"](Path(shipped[name].path))
+    detector = Detector.load(shipped[name].path)
+    image = EXAMPLE["read_image"](str(dataset.path(0)))
+    description, run = EXAMPLE["load"](Path(shipped[name].path))
     if name != "onnx-e2e":
         description |= {"threshold": 0.01, "max_detections": 6}
         detector = Detector(detector.runtime, detector.signature.replace(**{
@@ -193,14 +193,14 @@ def test_the_example_agrees_with_each_format(name, shipped, dataset):
         }))  # fmt: skip
         assert len(detector(image).scores) < len(detector.candidates(image).scores) == 6
     expected = as_records(detector(image), detector.signature.classes)
-    assert_same_records(example["detect"](description, run, image), expected)
+    assert_same_records(EXAMPLE["detect"](description, run, image), expected)
 
 
 @pytest.mark.parametrize("span", [300, 60000])
 def test_the_example_reads_a_deep_image_as_training_does(span, tmp_path):
     pixels = (2000 + photo(1)[..., 0] / 255 * span).astype(np.uint16)
     cv2.imwrite(path := str(tmp_path / "thermal.png"), pixels)
-    assert np.array_equal(runpy.run_path(str(EXAMPLE))["read_image"](path), api.load_image(path))
+    assert np.array_equal(EXAMPLE["read_image"](path), api.load_image(path))
 
 
 def test_an_export_is_used_with_the_device_packages_alone(shipped, faces, tmp_path):
@@ -229,3 +229,20 @@ def test_an_int8_target_scores_a_model_as_its_export_will(shipped, trained, data
     score = score_split(detect_quantised("onnx-int8-cpu", model, dataset, "val"), dataset, "val")
     assert score.map == pytest.approx(shipped["onnx-int8"].map, abs=0.003)
     assert score.map != pytest.approx(trained.map, abs=1e-5)
+
+
+def test_ctrl_c_is_survived_after_openvino_models_are_freed(shipped):
+    need("openvino")
+    program = """
+import gc, signal, sys
+from nas_mask import api
+first, second = (api.Detector.load(sys.argv[1]) for _ in range(2))
+del first
+gc.collect()
+del second
+gc.collect()
+signal.signal(signal.SIGINT, lambda *_: print("caught"))
+signal.raise_signal(signal.SIGINT)
+"""
+    command = [sys.executable, "-c", program, shipped["openvino"].path]
+    assert subprocess.check_output(command, text=True) == "caught\n"

@@ -1,6 +1,7 @@
 """OpenVINO, on x86 processors."""
 
 import sys
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,14 @@ def import_openvino() -> ModuleType:
     return import_extra("openvino", "openvino")
 
 
+@cache
+def _core() -> Any:
+    """One for good: cores freed out of order leave a dead signal stack, and Ctrl-C then crashes."""
+    core = import_openvino().Core()
+    core.set_property({"ENABLE_MMAP": False})  # or it keeps the file mapped
+    return core
+
+
 def _cause(error: RuntimeError) -> str:
     """Its messages begin with the lines of its own source that they passed."""
     return str(error).strip().rpartition("\n")[2]
@@ -31,9 +40,8 @@ class OpenVinoRuntime:
     prepare = staticmethod(to_pixels)
 
     def __init__(self, path: Path, threads: int = 1) -> None:
-        core = import_openvino().Core()
-        # It would pick bf16 on some processors, pin threads, and keep the file mapped.
-        core.set_property({"ENABLE_MMAP": False})
+        core = _core()
+        # It would pick bf16 on some processors, and pin threads.
         settings = {
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": "f32",
@@ -68,7 +76,7 @@ class OpenVino(Backend):
         """The file takes 8-bit pixels, which an INT8 network can use as they are."""
         openvino = import_openvino()
         try:
-            model = openvino.Core().read_model(self.graph(source).SerializeToString())
+            model = _core().read_model(self.graph(source).SerializeToString())
         except RuntimeError as error:
             raise UserError(f"OpenVINO cannot convert this network ({_cause(error)})") from error
         steps = openvino.preprocess.PrePostProcessor(model)

@@ -9,6 +9,7 @@ It needs numpy, opencv-python-headless and the file's runtime: onnxruntime for .
 import json
 import os
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -56,11 +57,16 @@ def load_ncnn(path: Path, model: dict[str, Any]) -> Any:
     return run
 
 
-def load_openvino(path: Path, model: dict[str, Any]) -> Any:
+@cache  # several cores that are freed out of order make Ctrl-C crash
+def openvino_core() -> Any:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or it reports its use
     import openvino
 
-    network = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return openvino.Core()
+
+
+def load_openvino(path: Path, model: dict[str, Any]) -> Any:
+    network = openvino_core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     return lambda pixels: network(pixels[None]).to_tuple()
 
 
