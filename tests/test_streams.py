@@ -14,6 +14,7 @@ from nas_mask import api
 from nas_mask.api import using
 from nas_mask.base.errors import UserError
 from nas_mask.deploy import sources
+from nas_mask.deploy.monitor import FreezeWatch
 from nas_mask.deploy.sources import open_source
 
 
@@ -93,12 +94,33 @@ def test_the_gate_is_closed_while_the_signal_is_lost_stalled_or_blank(camera, mo
     ]  # fmt: skip
     steps = iter(script)
     result = api.monitor(
-        model, camera.url, compliant="a", max_frames=10_000,
+        model, camera.url, compliant="a", max_frames=10_000, frozen_after=0,
         on_event=lambda _: vars(camera).update(next(steps)),
     )  # fmt: skip
     signals = [event.signal for event in result.events]
     assert signals == ["ok", "lost", "ok", "lost", "ok", "blank", "ok", "lost"]
     assert [event.gate for event in result.events] == ["open", "closed"] * 4
+
+
+def test_a_frozen_camera_closes_the_gate_until_it_shows_something_new(camera, model):
+    def thaw(event):
+        if event.signal == "frozen":
+            camera.picture = lambda: door_scene("no_mask")
+
+    options = {"compliant": "a", "frozen_after": 0.2, "max_frames": 60, "on_event": thaw}
+    events = api.monitor(model, camera.url, **options).events
+    assert [event.signal for event in events] == ["ok", "frozen"] * 2
+    assert [event.gate for event in events] == ["open", "closed"] * 2
+
+
+@pytest.mark.quick
+def test_a_loop_under_a_running_clock_is_frozen_and_a_still_scene_is_not():
+    random, scene, watch = np.random.default_rng(0), door_scene("mask"), FreezeWatch(10)
+    still = [scene + random.integers(0, 2, scene.shape, np.uint8) for _ in range(30)]
+    frames = still + [own.copy() for own in still[-3:] * 5]
+    for second, frame in enumerate(frames):
+        cv2.putText(frame, f"12:00:{second}", (2, 14), cv2.FONT_HERSHEY_PLAIN, 0.7, (0, 0, 0))
+        assert watch.is_frozen(frame, second) == (second >= 39)
 
 
 def test_predict_records_a_stream_and_shows_no_password(camera, model, tmp_path, capfd):

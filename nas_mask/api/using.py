@@ -52,6 +52,7 @@ def monitor(
     ignore: str | Sequence[str] = (),
     min_share: float = 0.8,
     window: int = 15,
+    frozen_after: float = 10,
     threshold: float | None = None,
     max_frames: int | None = None,
     on_event: Callable[[Event], None] | None = None,
@@ -65,6 +66,7 @@ def monitor(
         ignore: Classes that are no faces.
         min_share: Below this share of compliant faces, the alarm starts and the gate closes.
         window: How many frames the share is taken over.
+        frozen_after: Seconds without a new picture after which a live source is frozen; 0 is never.
         threshold: The least score of a detection. Default: the model's own.
         max_frames: Stop after this many frames, or after 10 s without a signal.
         on_event: Called with the first state, and with each change of the gate or the signal.
@@ -73,9 +75,8 @@ def monitor(
         >>> api.monitor("shipped/model.onnx", 0, compliant="with_mask", on_event=print)
     """
     Options.of(threshold=threshold, max_frames=max_frames)
-    policy = Policy.parse(
-        {"compliant": compliant, "ignore": ignore, "min_share": min_share, "window": window}
-    )
+    limits = {"min_share": min_share, "window": window, "frozen_after": frozen_after}
+    policy = Policy.parse({"compliant": compliant, "ignore": ignore, **limits})
     backend_of(Path(model))  # before a camera is opened
     frames = open_source(source, _PATIENCE if max_frames else math.inf)
     return watch_source(Path(model), frames, policy, threshold, max_frames, on_event)

@@ -143,6 +143,9 @@ def monitor(
         float, Option(help="The alarm starts below this share of compliant faces.")
     ] = 0.8,
     window: Annotated[int, Option(help="Frames to smooth over; 1 is the paper's system.")] = 15,
+    frozen_after: Annotated[
+        float, Option(help="Seconds of one picture after which a camera is frozen; 0 is never.")
+    ] = 10,
     threshold: o.Threshold = None,
     max_frames: Annotated[int | None, Option(help="Stop after this many frames.")] = None,
     plugin: o.Plugins = None,
@@ -154,7 +157,7 @@ def monitor(
     with screen(json, plugins=plugin) as shown:
         result = api.monitor(
             model, source, compliant=compliant or (), ignore=ignore or (), min_share=min_share,
-            window=window, threshold=threshold, max_frames=max_frames,
+            window=window, frozen_after=frozen_after, threshold=threshold, max_frames=max_frames,
             on_event=None if json else lambda event: print(event.model_dump_json(), flush=True),
         )  # fmt: skip
         shown.show(result, lambda _: [])

@@ -1,5 +1,6 @@
 """The SMD-YOLO paper's monitor: the share of faces properly masked, against a threshold."""
 
+import zlib
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -8,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 import cv2
 import numpy as np
-from pydantic import BeforeValidator, PositiveInt
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveInt
 
 from nas_mask.base.errors import UserError, unknown
 from nas_mask.base.signals import StopRequest
@@ -17,10 +18,11 @@ from nas_mask.deploy.pipeline import DetectorPool, ordered_map
 from nas_mask.deploy.sources import Frame, Source
 from nas_mask.models.detections import Detections, one_per_object
 
-Signal = Literal["ok", "lost", "blank"]
+Signal = Literal["ok", "lost", "blank", "frozen"]
 _Names = Annotated[tuple[str, ...], BeforeValidator(listed)]
 _LEAST_EDGE = 6  # in grey levels, between neighbours in a thumbnail
 _LEAST_EDGE_SHARE = 0.002
+_REMEMBERED_PICTURES = 256
 
 
 class Policy(Value):
@@ -28,6 +30,7 @@ class Policy(Value):
     ignore: _Names = ()
     min_share: Share = 0.8
     window: PositiveInt = 15
+    frozen_after: NonNegativeFloat = 10.0  # seconds; 0 is never
 
 
 class Event(Value):
@@ -54,6 +57,23 @@ def is_blank(image: np.ndarray) -> bool:
     cells = cv2.resize(grey, (64, 48), interpolation=cv2.INTER_AREA)[5:-5].astype(np.int16)
     steps = np.maximum(np.abs(cells[1:, 1:] - cells[:-1, 1:]), np.abs(np.diff(cells[1:])))
     return bool((steps >= _LEAST_EDGE).mean() < _LEAST_EDGE_SHARE)
+
+
+class FreezeWatch:
+    """Tells when a camera only repeats itself. A still scene does not: its noise is always new."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._last_new = seconds, 0.0
+        # More than the last, since a stuck camera may loop over its buffer.
+        self._seen: deque[int] = deque(maxlen=_REMEMBERED_PICTURES)
+
+    def is_frozen(self, image: np.ndarray, now: float) -> bool:
+        margin = len(image) // 10  # where a clock may go on ticking
+        picture = zlib.crc32(image[margin : len(image) - margin : 8].tobytes())
+        if picture not in self._seen:
+            self._seen.append(picture)
+            self._last_new = now
+        return now - self._last_new >= self._seconds
 
 
 class Monitor:
@@ -108,10 +128,13 @@ def watch_source(
 ) -> Monitored:
     pool = DetectorPool(model, parallel=not source.live)
     monitor, events, frames = Monitor(policy, pool.first.signature.classes), [], 0
+    freeze = FreezeWatch(policy.frozen_after) if source.live and policy.frozen_after else None
 
     def look(frame: Frame) -> tuple[Frame, Signal, np.ndarray]:
         if frame.image is None or is_blank(frame.image):
             return frame, "lost" if frame.image is None else "blank", np.empty(0, int)
+        if freeze and freeze.is_frozen(frame.image, frame.seconds or 0):
+            return frame, "frozen", np.empty(0, int)
         with pool.borrow() as detector:
             return frame, "ok", monitor.faces_in(detector.candidates(frame.image, threshold))
 
