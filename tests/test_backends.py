@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,11 @@ import pytest
 import torch
 from helpers import ROOT, TINY, enliven, how_many, photo, put, random_designs
 from runtimes import is_here, lively_model, need
+from torchvision.ops import batched_nms
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
-from nas_mask.data.letterbox import to_input, to_pixels
+from nas_mask.data.letterbox import Canvas, to_input, to_pixels
 from nas_mask.data.shape import InputShape
 from nas_mask.deploy.backends import BACKENDS, backend_name
 from nas_mask.deploy.backends.onnx import OnnxRuntime
@@ -30,7 +32,7 @@ from nas_mask.deploy.targets import check_target, time_networks
 from nas_mask.deploy.timing import target_name
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
-from nas_mask.models.detections import as_records
+from nas_mask.models.detections import NMS_IOU, as_records, suppress
 from nas_mask.models.presets import load_architecture
 from nas_mask.search.run import Run
 
@@ -237,12 +239,33 @@ def test_the_stopwatch_sees_through_interruptions():
 
 @pytest.mark.quick
 def test_both_kinds_of_input_hold_the_same_image():
-    random, size = np.random.default_rng(0), InputShape(96, 64)
-    for height, width in [(1, 1), (64, 1), (1, 96), (4, 1), *random.integers(1, 65, (30, 2))]:
+    random, size, reused = np.random.default_rng(0), InputShape(96, 64), Canvas()
+    sides = [(1, 1), (64, 1), (1, 96), (4, 1), *random.integers(1, 65, (30, 2))]
+    for height, width in np.repeat(sides, 2, axis=0):
         fitted = random.integers(0, 256, (height, width, 3), np.uint8)
         pixels = to_pixels(fitted, size)
         assert np.array_equal(pixels[:height, :width], fitted)
         assert np.array_equal(to_input(fitted, size), (pixels.transpose(2, 0, 1) - 114.0) / 64)
+        assert np.array_equal(reused(fitted, size), to_input(fitted, size))
+
+
+@pytest.mark.quick
+def test_threads_do_not_share_a_reused_input():
+    reused, size = Canvas(), InputShape(64, 64)
+    mine = reused(photo(1, 64, 64), size)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(reused, photo(2, 64, 64), size).result()
+    assert np.array_equal(mine, to_input(photo(1, 64, 64), size))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("count", [0, 1, 60, 400])
+def test_nms_of_few_and_of_many_boxes_agrees_with_torchvision(count):
+    random = np.random.default_rng(count)
+    corners = random.uniform(0, 25, (count, 2))
+    boxes = np.float32(np.hstack([corners, corners + random.uniform(20, 30, (count, 2))]))
+    given = boxes, np.linspace(0.9, 0.1, count, dtype="f4"), random.integers(0, 3, count)
+    assert suppress(*given).tolist() == batched_nms(*map(torch.tensor, given), NMS_IOU).tolist()
 
 
 def test_a_search_on_an_int8_target_scores_its_trials_quantised(faces, tiny_space, tmp_path):

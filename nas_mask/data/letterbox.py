@@ -1,5 +1,9 @@
 """The one way from an image to a network's input."""
 
+import threading
+from functools import lru_cache
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -7,6 +11,8 @@ from nas_mask.data.shape import InputShape
 
 GREY = 114
 PIXEL_SCALE = 1 / 64  # inputs are (RGB - GREY) * PIXEL_SCALE, so that padding is zero
+
+ImageSize = tuple[int, ...] | np.ndarray  # width and height
 
 
 def fitted_sizes(sizes: np.ndarray, shape: InputShape) -> np.ndarray:
@@ -16,23 +22,55 @@ def fitted_sizes(sizes: np.ndarray, shape: InputShape) -> np.ndarray:
     return np.maximum(1, np.rint(sizes * shape.area / longest)).astype(int)
 
 
+class _Placement(NamedTuple):
+    size: tuple[int, int]  # fitted
+    zoom: np.ndarray  # [4], from corners in the input to corners in the image
+    limit: np.ndarray  # [4], the image's far edges
+
+
+@lru_cache(maxsize=256)  # a video's frames are all of one size
+def _placement(width: int, height: int, shape: InputShape) -> _Placement:
+    extent = np.array([width, height])
+    fitted = fitted_sizes(extent, shape)
+    zoom, limit = np.tile([extent / fitted, extent], 2).astype(np.float32)
+    return _Placement(tuple(fitted.tolist()), zoom, limit)
+
+
 def fit(image: np.ndarray, shape: InputShape) -> np.ndarray:
-    width, height = fitted_sizes(np.array(image.shape[1::-1]), shape).tolist()
-    # Exact halvings are cheap, and keep the last, bilinear step from skipping pixels.
+    width, height = _placement(*image.shape[1::-1], shape).size
+    # Exact halvings keep the last, bilinear step from skipping pixels.
     while image.shape[1] >= 2 * width and image.shape[0] >= 2 * height:
         image = cv2.resize(image, (image.shape[1] // 2, image.shape[0] // 2))
     return cv2.resize(image, (width, height))
 
 
+def normalised(pixels: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    # One pass that converts, scales and shifts: twice as fast as NumPy's three.
+    return cv2.addWeighted(pixels, PIXEL_SCALE, pixels, 0, -GREY * PIXEL_SCALE, out, cv2.CV_32F)
+
+
+class Canvas(threading.local):
+    """An input that is used again, so its padding is written once. Each thread has its own."""
+
+    _layout: tuple[tuple[int, ...], InputShape] | None = None
+
+    def __call__(self, fitted: np.ndarray, shape: InputShape) -> np.ndarray:
+        """Places a fitted image in the top left. The next call overwrites the result."""
+        if self._layout != (fitted.shape, shape):
+            height, width = fitted.shape[:2]
+            self._input = canvas = np.empty(shape.chw, np.float32)
+            canvas[:, height:] = canvas[:, :height, width:] = 0
+            self._places = list(canvas[:, :height, :width])
+            self._planes = list(np.empty((3, height, width), np.uint8))
+            self._layout = fitted.shape, shape
+        for plane, place in zip(cv2.split(fitted, self._planes), self._places, strict=False):
+            normalised(plane, place)
+        return self._input
+
+
 def to_input(fitted: np.ndarray, shape: InputShape) -> np.ndarray:
-    """Places a fitted image in the top left of a [3, height, width] input."""
-    height, width = fitted.shape[:2]
-    canvas = np.empty(shape.chw, np.float32)
-    canvas[:, height:] = canvas[:, :height, width:] = 0
-    for plane, place in zip(cv2.split(fitted), canvas[:, :height, :width], strict=False):
-        # One pass that converts, scales and shifts: twice as fast as NumPy's three.
-        cv2.addWeighted(plane, PIXEL_SCALE, plane, 0, -GREY * PIXEL_SCALE, place, cv2.CV_32F)
-    return canvas
+    """Places a fitted image in the top left of a new [3, height, width] input."""
+    return Canvas()(fitted, shape)
 
 
 def to_pixels(fitted: np.ndarray, shape: InputShape) -> np.ndarray:
@@ -45,8 +83,7 @@ def letterbox(image: np.ndarray, shape: InputShape) -> np.ndarray:
     return to_input(fit(image, shape), shape)
 
 
-def to_image(boxes: np.ndarray, image_size: np.ndarray, shape: InputShape) -> np.ndarray:
+def to_image(boxes: np.ndarray, image_size: ImageSize, shape: InputShape) -> np.ndarray:
     """Maps corners from the network's input to the pixels of an image of (width, height)."""
-    scale = (image_size / fitted_sizes(image_size, shape)).astype(np.float32)
-    corners = np.clip(boxes.reshape(-1, 2, 2) * scale, 0, image_size.astype(np.float32))
-    return corners.reshape(-1, 4)
+    _, zoom, limit = _placement(*image_size, shape)
+    return np.minimum(np.maximum(boxes * zoom, 0), limit)

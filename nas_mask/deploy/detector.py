@@ -88,7 +88,7 @@ class Detector:
         return flatten(np, maps, HEADS[self.signature.head])[0]
 
     def decode(self, raw: np.ndarray, image: np.ndarray, threshold: float | None) -> Detections:
-        return detect(raw, self.signature, np.array(image.shape[1::-1]), self.threshold(threshold))
+        return detect(raw, self.signature, image.shape[1::-1], self.threshold(threshold))
 
     def threshold(self, given: float | None) -> float:
         if given is not None and not 0 <= given <= 1:
@@ -111,7 +111,7 @@ def prepared(runtime: Runtime, fitted: np.ndarray, size: InputShape) -> np.ndarr
 
 def network_call(runtime: Runtime, size: InputShape) -> Callable[[], Any]:
     noise = np.random.default_rng(0).integers(0, 256, (size.height, size.width, 3), np.uint8)
-    return partial(runtime, prepared(runtime, noise, size))
+    return partial(runtime, prepared(runtime, noise, size).copy())
 
 
 def read_signature(description: Any, path: Path) -> Signature:

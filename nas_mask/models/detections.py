@@ -8,13 +8,14 @@ import cv2
 import numpy as np
 
 from nas_mask.data.dataset import Dataset
-from nas_mask.data.letterbox import to_image
+from nas_mask.data.letterbox import ImageSize, to_image
 from nas_mask.models.decoding import HEADS, decode_boxes, sigmoid
 from nas_mask.models.signature import MAX_DETECTIONS, Signature
 
 SCORING_THRESHOLD = 0.001
 NMS_IOU = 0.6
 _CANDIDATES_PER_DETECTION = 10
+_FEW_BOXES = 100  # up to which one call of NMS for all classes beats one for each
 
 
 class Detections(NamedTuple):
@@ -45,14 +46,16 @@ def class_scores(raw: np.ndarray, signature: Signature) -> np.ndarray:
 
 
 def detect(
-    raw: np.ndarray, signature: Signature, image_size: np.ndarray, threshold: float
+    raw: np.ndarray, signature: Signature, image_size: ImageSize, threshold: float
 ) -> Detections:
     """Decodes the predictions that reach `threshold`. A box may be offered for several classes."""
     head, priors, cap = HEADS[signature.head], signature.prior_table, signature.max_detections
     if 0 < threshold < 1:  # the logits rule out nearly all priors, with no sigmoid to pay for
         least = math.log(threshold / (1 - threshold)) - 0.01
         logits = raw[:, 4] if head.objectness else raw[:, 4:].max(axis=1)
-        likely = np.flatnonzero(logits >= least)
+        (likely,) = (logits >= least).nonzero()
+        if not len(likely):
+            return Detections(np.empty((0, 4), np.float32), np.empty(0, np.float32), likely)
         raw, priors = raw[likely], priors[likely]
     places, scores, labels = best_candidates(class_scores(raw, signature), threshold, cap)
     boxes = decode_boxes(np, raw[places], priors[places], head)
@@ -64,15 +67,17 @@ def best_candidates(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The rows, scores and classes that are worth NMS, from [rows, classes], the best first."""
     flat = scores.ravel()
-    chosen = np.flatnonzero(flat >= threshold)
-    chosen = chosen[np.argsort(-flat[chosen], kind="stable")[: _CANDIDATES_PER_DETECTION * cap]]
+    (chosen,) = (flat >= threshold).nonzero()
+    chosen = chosen[(-flat[chosen]).argsort(kind="stable")[: _CANDIDATES_PER_DETECTION * cap]]
     rows, labels = np.divmod(chosen, scores.shape[1])
     return rows, flat[chosen], labels
 
 
 def survivors(found: Detections, cap: int, iou: float = NMS_IOU) -> Detections:
     """The best `cap` candidates that have an area and pass NMS within their class."""
-    found = found.select(np.minimum(*(found.boxes[:, 2:] - found.boxes[:, :2]).T) > 0)
+    has_extent = found.boxes[:, 2:] > found.boxes[:, :2]
+    if np.count_nonzero(has_extent) < has_extent.size:
+        found = found.select(has_extent[:, 0] & has_extent[:, 1])
     return found.select(suppress(*found, iou)[:cap])
 
 
@@ -85,6 +90,8 @@ def suppress(
     boxes: np.ndarray, scores: np.ndarray, labels: np.ndarray, iou: float = NMS_IOU
 ) -> np.ndarray:
     """Greedy NMS within each class. `scores` must be falling; so are those of the result."""
+    if len(boxes) <= _FEW_BOXES:
+        return _greedy(boxes, scores, iou, labels)
     kept = np.zeros(len(boxes), bool)
     for label in set(labels.tolist()):
         own = np.flatnonzero(labels == label)
@@ -92,11 +99,13 @@ def suppress(
     return np.flatnonzero(kept)
 
 
-def _greedy(boxes: np.ndarray, scores: np.ndarray, iou: float) -> np.ndarray:
+def _greedy(boxes: np.ndarray, scores: np.ndarray, iou: float, labels: Any = None) -> np.ndarray:
     rectangles = boxes.astype(np.float64)
     rectangles[:, 2:] -= rectangles[:, :2]
-    # Its stubs ask for lists, but arrays work and are faster.
-    return np.asarray(cv2.dnn.NMSBoxes(rectangles, scores, 0, iou), int)  # type: ignore[arg-type]
+    given: tuple[Any, Any] = rectangles, scores  # the stubs ask for lists, but arrays are faster
+    if labels is None:
+        return np.asarray(cv2.dnn.NMSBoxes(*given, 0, iou), int)
+    return np.asarray(cv2.dnn.NMSBoxesBatched(*given, labels.tolist(), 0, iou), int)
 
 
 def as_records(found: Detections, classes: Sequence[str], **source: object) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nas_mask.base.errors import UserError, import_extra
 from nas_mask.base.files import MIB, read_bytes
-from nas_mask.data.letterbox import GREY, PIXEL_SCALE, to_pixels
+from nas_mask.data.letterbox import normalised, to_pixels
 from nas_mask.data.shape import InputShape
 from nas_mask.deploy.backends.base import Backend, Int8
 from nas_mask.deploy.detector import Runtime
@@ -36,11 +36,7 @@ class LiteRtRuntime:
 
     def prepare(self, fitted: np.ndarray, size: InputShape) -> np.ndarray:
         pixels = to_pixels(fitted, size)
-        if self._input["dtype"] == np.uint8:
-            return pixels
-        canvas = np.subtract(pixels, GREY, dtype=np.float32)
-        canvas *= PIXEL_SCALE
-        return canvas
+        return pixels if self._input["dtype"] == np.uint8 else normalised(pixels)
 
     def __call__(self, canvas: np.ndarray) -> list[np.ndarray]:
         self._interpreter.set_tensor(self._input["index"], canvas[None])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nas_mask.base.errors import UserError, import_extra
+from nas_mask.data.letterbox import Canvas
 from nas_mask.deploy.backends.base import Backend, Int8, companion
 from nas_mask.deploy.detector import Runtime
 
@@ -27,7 +28,7 @@ class NcnnRuntime:
         # ncnn returns a code instead of raising.
         if self._net.load_param(str(param)) or self._net.load_model(str(weights)):
             raise UserError(f"{param}: ncnn cannot load it")
-        self._outputs = sorted(self._net.output_names())
+        self._outputs, self.prepare = sorted(self._net.output_names()), Canvas()
 
     def __call__(self, canvas: np.ndarray) -> list[np.ndarray]:
         return [level[None] for level in self.blobs(canvas, self._outputs)]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nas_mask.base.errors import UserError
+from nas_mask.data.letterbox import Canvas
 from nas_mask.deploy.backends.base import Backend, Int8
 from nas_mask.deploy.detector import Detector, Runtime, read_signature
 from nas_mask.models.detections import Detections
@@ -42,7 +43,7 @@ class OnnxRuntime:
         if device == "cuda" and _CUDA not in self.session.get_providers():
             raise UserError(_NO_CUDA)  # it falls back to the CPU without an error
         self.input = self.session.get_inputs()[0]
-        self._name = self.input.name
+        self._name, self.prepare = self.input.name, Canvas()
         self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map
 
     def __call__(self, canvas: np.ndarray) -> list[np.ndarray]:
