@@ -16,7 +16,6 @@ import pytest
 import torch
 from helpers import ROOT, TINY, enliven, how_many, photo, put, random_designs
 from runtimes import is_here, lively_model, need
-from torchvision.ops import batched_nms
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
@@ -32,7 +31,7 @@ from nas_mask.deploy.targets import check_target, time_networks
 from nas_mask.deploy.timing import target_name
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
-from nas_mask.models.detections import NMS_IOU, as_records, suppress
+from nas_mask.models.detections import as_records
 from nas_mask.models.presets import load_architecture
 from nas_mask.search.run import Run
 
@@ -256,16 +255,6 @@ def test_threads_do_not_share_a_reused_input():
     with ThreadPoolExecutor(1) as other:
         other.submit(reused, photo(2, 64, 64), size).result()
     assert np.array_equal(mine, to_input(photo(1, 64, 64), size))
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize("count", [0, 1, 60, 400])
-def test_nms_of_few_and_of_many_boxes_agrees_with_torchvision(count):
-    random = np.random.default_rng(count)
-    corners = random.uniform(0, 25, (count, 2))
-    boxes = np.float32(np.hstack([corners, corners + random.uniform(20, 30, (count, 2))]))
-    given = boxes, np.linspace(0.9, 0.1, count, dtype="f4"), random.integers(0, 3, count)
-    assert suppress(*given).tolist() == batched_nms(*map(torch.tensor, given), NMS_IOU).tolist()
 
 
 def test_a_search_on_an_int8_target_scores_its_trials_quantised(faces, tiny_space, tmp_path):

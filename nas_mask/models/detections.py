@@ -15,6 +15,7 @@ from nas_mask.models.signature import MAX_DETECTIONS, Signature
 SCORING_THRESHOLD = 0.001
 NMS_IOU = 0.6
 _CANDIDATES_PER_DETECTION = 10
+_VOTED_AT_ONCE = 32
 _FEW_BOXES = 100  # up to which one call of NMS for all classes beats one for each
 
 
@@ -59,7 +60,8 @@ def detect(
         raw, priors = raw[likely], priors[likely]
     places, scores, labels = best_candidates(class_scores(raw, signature), threshold, cap)
     boxes = decode_boxes(np, raw[places], priors[places], head)
-    return survivors(Detections(to_image(boxes, image_size, signature.size), scores, labels), cap)
+    found = Detections(to_image(boxes, image_size, signature.size), scores, labels)
+    return survivors(found, cap, voting=signature.voting)
 
 
 def best_candidates(
@@ -73,12 +75,48 @@ def best_candidates(
     return rows, flat[chosen], labels
 
 
-def survivors(found: Detections, cap: int, iou: float = NMS_IOU) -> Detections:
+def survivors(
+    found: Detections, cap: int, iou: float = NMS_IOU, voting: bool = False
+) -> Detections:
     """The best `cap` candidates that have an area and pass NMS within their class."""
     has_extent = found.boxes[:, 2:] > found.boxes[:, :2]
     if np.count_nonzero(has_extent) < has_extent.size:
         found = found.select(has_extent[:, 0] & has_extent[:, 1])
-    return found.select(suppress(*found, iou)[:cap])
+    kept = found.select(suppress(*found, iou)[:cap])
+    if not voting or len(kept.scores) == len(found.scores):  # then each is its only voter
+        return kept
+    return Detections(voted_boxes(kept, found, iou), kept.scores, kept.labels)
+
+
+def voted_boxes(kept: Detections, voters: Detections, iou: float) -> np.ndarray:
+    """Box voting: the mean of the voters of a box's class that overlap it by more than `iou`.
+
+    They are weighted by their scores squared. `kept` must be among them.
+    """
+    if len(kept.scores) <= _VOTED_AT_ONCE:
+        return _vote(kept, voters, iou)
+    # Neighbours of one class go together, so that each group meets few of the voters.
+    boxes, order = np.empty_like(kept.boxes), np.lexsort((kept.boxes[:, 0], kept.labels))
+    for start in range(0, len(order), _VOTED_AT_ONCE):
+        group = kept.select(rows := order[start : start + _VOTED_AT_ONCE])
+        near = (voters.labels >= group.labels[0]) & (voters.labels <= group.labels[-1])
+        near &= voters.boxes[:, 0] < group.boxes[:, 2].max()
+        near &= voters.boxes[:, 2] > group.boxes[:, 0].min()
+        boxes[rows] = _vote(group, voters.select(near), iou)
+    return boxes
+
+
+def _vote(kept: Detections, voters: Detections, iou: float) -> np.ndarray:
+    ours, theirs = kept.boxes.T[:, :, None], np.ascontiguousarray(voters.boxes.T)[:, None]
+    shared = np.maximum(np.minimum(ours[2:], theirs[2:]) - np.maximum(ours[:2], theirs[:2]), 0)
+    areas = _area(ours[2:] - ours[:2]) + _area(theirs[2:] - theirs[:2])
+    agree = (_area(shared) > iou / (1 + iou) * areas) & (kept.labels[:, None] == voters.labels)
+    weights = agree * (voters.scores * voters.scores)
+    return weights @ voters.boxes / weights.sum(axis=1, keepdims=True)
+
+
+def _area(sides: np.ndarray) -> np.ndarray:
+    return sides[0] * sides[1]
 
 
 def one_per_object(found: Detections, iou: float = NMS_IOU) -> Detections:

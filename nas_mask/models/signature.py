@@ -23,6 +23,7 @@ class Signature(Value):
     threshold: Share = DEFAULT_THRESHOLD  # the score with the best F1 on training images
     steps: int | None = None  # of the training behind the weights
     max_detections: PositiveInt = MAX_DETECTIONS
+    voting: bool = False  # boxes are refined by those that NMS removes
     provenance: Provenance | None = None  # None in files of releases up to 0.3.0
 
     @cached_property
