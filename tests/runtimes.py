@@ -31,11 +31,12 @@ def need(name):
         pytest.skip(f"needs the {name.partition('-')[0]} extra")
 
 
-def lively_model(classes=("a", "b"), **fields):
+def lively_model(classes=("a", "b"), voting=True, **fields):
     """Untrained, but every layer matters and its scores differ from place to place."""
     torch.manual_seed(0)
     model = Model.untrained(Architecture.parse(TINY | fields), classes)
     enliven(model.network, model.signature.size)
+    model.signature = model.signature.replace(voting=voting)
     return model
 
 

@@ -24,7 +24,7 @@ int main(int, char** files) {
     Model model;
     int width, height, levels, priors;
     std::cin >> width >> height >> model.width >> model.height >> model.head >> model.threshold
-             >> model.max_detections >> levels >> priors;
+             >> model.max_detections >> model.voting >> levels >> priors;
     model.strides.resize(levels), model.priors.resize(priors);
     for (int& stride : model.strides) std::cin >> stride;
     for (auto& prior : model.priors) std::cin >> prior[0] >> prior[1];
@@ -47,7 +47,8 @@ def program(tmp_path_factory):
 
 @pytest.mark.parametrize("head", ["anchor_free", "objectness", "yolov4", "yolov5"])
 def test_the_manuals_cpp_gives_our_detections(head, program, tmp_path):
-    model, param = lively_model(head=head, size="96x64"), tmp_path / "model.param"
+    model = lively_model(head=head, size="96x64", voting=head != "yolov4")
+    param = tmp_path / "model.param"
     write_ncnn(model.network, param)
     detector, own = Detector(NcnnRuntime(param), model.signature), model.signature
     for width, height in [(1280, 720), (333, 801), (50, 40)]:
@@ -57,8 +58,8 @@ def test_the_manuals_cpp_gives_our_detections(head, program, tmp_path):
         scores = detector(image, 0.001).scores[:12]
         gap = 2 + np.argmax(scores[2:-1] / scores[3:])
         wanted = detector(image, threshold := float(scores[gap : gap + 2].mean()))
-        terms = [width, height, *own.size, head, threshold, own.max_detections, len(own.strides)]
-        terms += [len(own.priors), *own.strides, *np.ravel(own.priors)]
+        terms = [width, height, *own.size, head, threshold, own.max_detections, int(own.voting)]
+        terms += [len(own.strides), len(own.priors), *own.strides, *np.ravel(own.priors)]
         given = " ".join(map(str, terms)).encode() + b"\n" + image.tobytes()
         printed = subprocess.check_output([program, param, param.with_suffix(".bin")], input=given)
         got = np.array(printed.split(), float).reshape(-1, 6)

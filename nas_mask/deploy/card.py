@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 
 CARD_FILES = ("MODEL_CARD.md", "example.py")
 _IN_EXAMPLE = ("onnx", "ncnn", "openvino", "litert")
+_VOTING = (
+    "Replace each kept box by the mean of the boxes of its class from before NMS, itself among "
+    "them, whose IoU with it is over `nms_iou`, weighted by their scores squared. "
+)
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -44,7 +48,8 @@ def describe(signature: Signature) -> dict[str, Any]:
             "(cell + 0.5 + shift) * stride and the size is prior * factor. A score is the sigmoid "
             f"of a class's logit{', times that of objectness' * head.objectness}. "
             "Keep scores of at least `threshold`, apply NMS within each class at `nms_iou`, and "
-            "keep the best `max_detections`. For one box an object, repeat NMS across the classes."
+            f"keep the best `max_detections`. {_VOTING * signature.voting}"
+            "For one box an object, repeat NMS across the classes."
         ),
     }
 

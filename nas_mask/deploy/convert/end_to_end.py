@@ -101,15 +101,52 @@ detector (
     best_labels = Gather <axis = 1> (best, class_column)
     best_priors = Gather <axis = 1> (best, box_column)
     best_boxes = Gather <axis = 1> (clipped, best_priors)
+    $refinement
     as_one_class = Unsqueeze (best_scores, two_axes)
-    objects = NonMaxSuppression (best_boxes, as_one_class, max_detections, object_iou)
+    objects = NonMaxSuppression (refined, as_one_class, max_detections, object_iou)
     kept = Gather <axis = 1> (objects, box_column)
-    box_rows = Squeeze (best_boxes, zero)
+    box_rows = Squeeze (refined, zero)
     boxes = Gather (box_rows, kept)
     scores = Gather (best_scores, kept)
     labels = Gather (best_labels, kept)
 }
 """)
+
+# Box voting. Corners are held as [2, kept, 1] and [2, 1, voters], so that they broadcast.
+_VOTING = """
+    best_chances = ReduceMax <keepdims = 0> (chances, two_axes)
+    is_voter = Greater (best_chances, threshold)
+    voter_boxes = Compress <axis = 1> (clipped, is_voter)
+    voter_chances = Compress <axis = 2> (chances, is_voter)
+    votes = Gather <axis = 1> (voter_chances, best_labels)
+    ours = Transpose <perm = [2, 1, 0]> (best_boxes)
+    theirs = Transpose <perm = [2, 0, 1]> (voter_boxes)
+    our_starts, our_ends = Split (ours, halves)
+    their_starts, their_ends = Split (theirs, halves)
+    our_sides = Sub (our_ends, our_starts)
+    their_sides = Sub (their_ends, their_starts)
+    shared_starts = Max (our_starts, their_starts)
+    shared_ends = Min (our_ends, their_ends)
+    shared_spans = Sub (shared_ends, shared_starts)
+    shared_sides = Relu (shared_spans)
+    our_widths, our_heights = Split <num_outputs = 2> (our_sides)
+    their_widths, their_heights = Split <num_outputs = 2> (their_sides)
+    shared_widths, shared_heights = Split <num_outputs = 2> (shared_sides)
+    our_areas = Mul (our_widths, our_heights)
+    their_areas = Mul (their_widths, their_heights)
+    shared = Mul (shared_widths, shared_heights)
+    areas = Add (our_areas, their_areas)
+    union = Sub (areas, shared)
+    needed = Mul (union, class_iou)
+    overlaps = Greater (shared, needed)
+    passes = Greater (votes, threshold)
+    agrees = And (overlaps, passes)
+    squares = Mul (votes, votes)
+    weights = Where (agrees, squares, origin)
+    weighted = MatMul (weights, voter_boxes)
+    totals = ReduceSum (weights, two)
+    refined = Div (weighted, totals)
+"""
 
 
 class _Decoded(nn.Module):
@@ -141,6 +178,7 @@ def end_to_end_graph(network: Network, signature: Signature) -> onnx.ModelProto:
     text = _AROUND.substitute(
         threshold=signature.threshold, iou=NMS_IOU, cap=signature.max_detections, area=size.area,
         grey=GREY, scale=PIXEL_SCALE, **size._asdict(),
+        refinement=_VOTING if signature.voting else "refined = Identity (best_boxes)",
     )  # fmt: skip
     outer = onnx.parser.parse_graph(text)
     cut = 1 + [node.output[0] for node in outer.node].index("net_image")

@@ -133,10 +133,22 @@ def decode(model: dict[str, Any], run: Any, image: np.ndarray) -> list[list[Any]
             labels.append(int(label))
     kept = cv2.dnn.NMSBoxesBatched(boxes, scores, labels, 0, model["nms_iou"])
     kept = kept[: model["max_detections"]]
+    if model.get("voting"):
+        voters = np.array(boxes), np.array(scores), np.array(labels)
+        for k in kept:
+            boxes[k] = vote(k, *voters, model["nms_iou"])
     # Once more across the classes, so that one object gets one box.
     again = [boxes[k] for k in kept], [scores[k] for k in kept]
     kept = [kept[k] for k in cv2.dnn.NMSBoxes(*again, 0, model["nms_iou"])]
     return [[boxes[k] for k in kept], [scores[k] for k in kept], [labels[k] for k in kept]]
+
+
+def vote(own: int, boxes: Any, scores: Any, labels: Any, iou: float) -> Any:
+    """The weighted mean of the boxes of one's class that overlap it by more than `iou`."""
+    starts, ends, areas = boxes[:, :2], boxes[:, :2] + boxes[:, 2:], boxes[:, 2] * boxes[:, 3]
+    both = (np.minimum(ends, ends[own]) - np.maximum(starts, starts[own])).clip(0).prod(axis=1)
+    agree = (labels == labels[own]) & (both > iou * (areas + areas[own] - both))
+    return np.average(boxes[agree], axis=0, weights=scores[agree] ** 2).tolist()
 
 
 def read_image(path: str) -> np.ndarray:
