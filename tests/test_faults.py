@@ -1,12 +1,15 @@
 """Searches in which something dies, hangs or diverges."""
 
+import os
 import random
 import resource
 import signal
 import subprocess
+import threading
 import time
 from contextlib import suppress
 
+import fake_nfs
 import psutil
 import pytest
 from helpers import (
@@ -32,10 +35,10 @@ from nas_mask.data.demo import draw_dataset
 from nas_mask.jobs import launcher
 from nas_mask.jobs.board import Board
 from nas_mask.jobs.job import Job
-from nas_mask.jobs.resources import plan_slots
 from nas_mask.search.run import Run
 
 OFTEN = {"NAS_MASK_SAVE_SECONDS": 0.05}
+TRIALS_LIMIT = 250 * 2**20  # one tiny training fits, and two seldom do
 
 
 @pytest.fixture
@@ -53,12 +56,7 @@ def states(tmp_path):
 
 
 def results(tmp_path):
-    found = {}
-    for path in tmp_path.glob("run/*/*/result.json"):
-        with suppress(FileNotFoundError):  # one that was killed too often is tried again
-            if b'"killed"' not in (content := path.read_bytes()):
-                found[path] = content
-    return found
+    return {path: path.read_bytes() for path in tmp_path.glob("run/*/*/result.json")}
 
 
 @pytest.mark.parametrize(
@@ -242,40 +240,71 @@ def test_an_idle_fork_server_serves_the_next_call_on_the_same_terms_and_then_end
     wait_for(lambda: all_gone([first, second]), 10)
 
 
-def test_slots_cover_every_gpu():
-    gpus = ["3", "5", "6", "7"]
-    assert {slot.gpus for slot in plan_slots(gpus, None, ranks=1)} == {(gpu,) for gpu in gpus}
-    assert [slot.gpus for slot in plan_slots(gpus, None, ranks=2)] == [("3", "5"), ("6", "7")]
-    assert [slot.neighbours for slot in plan_slots(gpus[:1], 3, ranks=1)] == [3] * 3
+def enforce_memory_limit(workers, stopped, kills):
+    """Kills a worker's largest trial when several outgrow the limit, as the kernel would."""
+    while not stopped.wait(0.2):
+        for worker in list(workers):
+            with suppress(psutil.Error):
+                used = {own: own.memory_full_info().uss for own in trial_processes(worker.pid)}
+                if len(used) > 1 and sum(used.values()) > TRIALS_LIMIT:
+                    max(used, key=used.get).kill()
+                    kills.append(worker.pid)
 
 
-def test_random_kills_lose_and_repeat_no_finished_trial(search, tmp_path):
-    kills, generator, finished = how_many(3, 50), random.Random(0), {}
+def test_random_kills_on_nfs_and_short_of_memory_lose_repeat_and_blame_nothing(search, tmp_path):
+    """Workers are told of more memory than they get, so that their estimates fall short."""
+    kills, run = how_many(3, int(os.environ.get("NAS_MASK_KILLS", 50))), tmp_path / "run"
     cli(*search(70, 250, "--init-only", strategy="halving"))
+    generator, finished, freezes = random.Random(0), {}, 0
+    stopped, memory_kills = threading.Event(), []
+    limits = OFTEN | {"SLURM_MEM_PER_NODE": 1900, "NAS_MASK_LEASE_SECONDS": 8}
+    nodes = [limits | fake_nfs.node_environment(run, tmp_path / name, 0.03) for name in "ab"]
 
-    def join():
-        return start("worker", tmp_path / "run", "--workers", 1, **OFTEN)
+    def join(place):
+        return start("worker", run, "--workers", 2, **nodes[place])
 
-    workers = [join(), join()]
-    for _ in range(kills):
-        place = generator.randrange(2)
-        wait_for(lambda place=place: trial_processes(workers[place].pid))
-        time.sleep(generator.uniform(0, 3))
-        finished |= results(tmp_path) | finished
-        if generator.random() < 0.4 or not (ranks := trial_processes(workers[place].pid)):
-            workers[place].kill()
-            workers[place].communicate()
-            workers[place] = join()
-        else:
-            with suppress(psutil.NoSuchProcess):
-                ranks[0].kill()
-    wanted = states(tmp_path).count("complete") + 2
-    cli(*search(wanted, 250, strategy="halving"))
-    for worker in workers:
-        finish(worker)
-    records = [trial.latest for trial in Run(tmp_path / "run").trials()]
+    workers = [join(0), join(1)]
+    threading.Thread(target=enforce_memory_limit, args=(workers, stopped, memory_kills)).start()
+    try:
+        for number in range(1, kills + 1):
+            worker = workers[place := generator.randrange(2)]
+            wait_for(lambda own=worker: own.poll() is not None or trial_processes(own.pid))
+            time.sleep(generator.uniform(0, 3))
+            assert worker.poll() is None, worker.communicate()[1]
+            finished |= results(tmp_path) | finished
+            # A trial that is killed a third time in a row, and alone, rightly counts as failed.
+            last_try = any(lease.crashes > 1 for lease in Board(run).leases())
+            if number % 5 == 0:  # a node that is cut off: its trials go on, and its leases expire
+                worker.send_signal(signal.SIGSTOP)
+                time.sleep(11)
+                finished |= results(tmp_path) | finished
+                worker.send_signal(signal.SIGCONT)
+                freezes += 1
+            elif generator.random() < 0.4 or last_try or not (ranks := trial_processes(worker.pid)):
+                worker.kill()
+                worker.communicate()
+                workers[place] = join(place)
+            else:
+                with suppress(psutil.NoSuchProcess):
+                    ranks[0].kill()
+        wanted = states(tmp_path).count("complete") + 2
+        with (opened := Run(run)).board.lock:
+            opened.budget.replace(trials=wanted).save(run)
+        said = "".join(finish(worker)[1] for worker in workers)
+    finally:
+        stopped.set()
+        for worker in workers:
+            worker.kill()
+    records = [trial.latest for trial in Run(run).trials()]
     assert finished.items() <= results(tmp_path).items()
     assert len({record.job.spec.key for record in records}) == len(records)
-    assert states(tmp_path).count("complete") >= wanted and "open" not in states(tmp_path)
-    assert all("was killed" in r.result.cause for r in records if r.state == "failed")
-    print(f"{kills} kills: {api.status(tmp_path / 'run').trials}")
+    assert [record.number for record in records] == list(range(len(records)))
+    assert states(tmp_path).count("complete") >= wanted
+    assert {record.state for record in records} == {"complete"} and " failed:" not in said
+    assert not list(run.glob("*/*/.lease-*")) and not Board(run).leases()
+    missing, stale = map(sum, zip(*(fake_nfs.injected(tmp_path / n) for n in "ab"), strict=True))
+    assert stale
+    print(
+        f"{kills - freezes} kills, {freezes} freezes, {len(memory_kills)} kills for memory, "
+        f"{missing} false misses, {stale} stale handles: {api.status(run).trials}"
+    )

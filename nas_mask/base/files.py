@@ -11,18 +11,24 @@ from pathlib import Path
 from typing import Any
 
 from nas_mask.base.errors import DiskError, UserError
+from nas_mask.base.nfs import freshly
 
 MIB = 2**20
 MAX_TEXT_BYTES = 256 * MIB
 MAX_JSON_BYTES = 2048 * MIB
 
+_staging: dict[Path, Path] = {}  # by the folder that it serves
+
 
 def read_bytes(path: Path | str, limit: int) -> bytes:
-    try:
+    def read() -> bytes:
         with open(path, "rb", buffering=0) as file:
             if os.fstat(file.fileno()).st_size > limit:
                 raise UserError(f"{path}: larger than the limit of {limit // MIB} MiB")
             return file.read()
+
+    try:
+        return freshly(path, read)
     except OSError as error:
         raise UserError(f"{path}: cannot be read ({error.strerror})") from error
 
@@ -51,9 +57,19 @@ def file_digest(path: Path | str) -> str:
 
 
 @contextmanager
+def staged_in(folder: Path) -> Iterator[None]:
+    """Has the files beside `folder` written by way of it, so that removing it stops all writes."""
+    _staging[folder.parent] = folder
+    try:
+        yield
+    finally:
+        del _staging[folder.parent]
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` only if the block ends without an error."""
-    scratch = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    scratch = _staging.get(path.parent, path.parent) / f".{uuid.uuid4().hex[:8]}.{path.name}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

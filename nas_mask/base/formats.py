@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import file_digest, read_json, write_json
+from nas_mask.base.nfs import exists_now
 from nas_mask.base.values import Value
 
 Content = dict[str, Any]
@@ -103,4 +104,4 @@ class Stored(Value):
 
     @classmethod
     def find(cls, folder: Path) -> Self | None:
-        return cls.load(folder) if (folder / f"{cls.KIND}.json").exists() else None
+        return cls.load(folder) if exists_now(folder / f"{cls.KIND}.json") else None

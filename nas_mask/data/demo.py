@@ -1,29 +1,44 @@
 """The `demo` dataset: drawn faces, with, without and with a slipped mask."""
 
-import shutil
-import tempfile
 from pathlib import Path
 
 import cv2
 import numpy as np
+from filelock import FileLock
 
+from nas_mask.base.errors import DiskError
 from nas_mask.base.machine import cache_dir
+from nas_mask.base.nfs import list_now
 
 CLASSES = ("mask", "no_mask", "mask_incorrect")
+_COUNTS = {"train": 240, "val": 60, "test": 60}
 _SKINS = np.array([(180, 205, 240), (130, 170, 220), (95, 135, 190), (70, 100, 150)])
 _MASKS = np.array([(240, 205, 140), (245, 245, 245), (190, 220, 130)])
 
 
 def demo_folder() -> Path:
     folder = cache_dir() / "demo-1"
-    if not folder.exists():
-        scratch = Path(tempfile.mkdtemp(dir=folder.parent))
-        draw_dataset(scratch, {"train": 240, "val": 60, "test": 60})
+    if not _is_whole(folder):
         try:
-            scratch.rename(folder)
-        except OSError:  # another process was faster
-            shutil.rmtree(scratch)
+            with FileLock(f"{folder}.lock"):
+                if not _is_whole(folder):  # or another process was faster
+                    (folder / "data.yaml").unlink(missing_ok=True)  # it is written last
+                    draw_dataset(folder, _COUNTS)
+        except OSError as error:
+            advice = "choose another folder with --cache-dir"
+            raise DiskError(f"{folder}: cannot be written ({error.strerror}); {advice}") from error
     return folder
+
+
+def _is_whole(folder: Path) -> bool:
+    """Cleaners of temporary folders remove files one by one."""
+    kinds = (("images", "jpg"), ("labels", "txt"))
+    return (folder / "data.yaml").exists() and all(
+        {f"{split}_{number:03}.{suffix}" for number in range(count)}
+        <= set(list_now(folder / kind / split))
+        for split, count in _COUNTS.items()
+        for kind, suffix in kinds
+    )
 
 
 def draw_dataset(folder: Path, counts: dict[str, int], seed: int = 0) -> None:
@@ -31,7 +46,7 @@ def draw_dataset(folder: Path, counts: dict[str, int], seed: int = 0) -> None:
     random = np.random.default_rng(seed)
     for split, count in counts.items():
         for kind in ("images", "labels"):
-            (folder / kind / split).mkdir(parents=True)
+            (folder / kind / split).mkdir(parents=True, exist_ok=True)
         for number in range(count):
             image, rows = draw_scene(random)
             name = f"{split}_{number:03}"

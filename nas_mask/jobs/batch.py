@@ -8,7 +8,7 @@ from nas_mask.base.errors import UserError
 from nas_mask.base.progress import Progress, Watcher
 from nas_mask.base.values import digest
 from nas_mask.jobs.board import Board
-from nas_mask.jobs.job import JOB_FILE, RESULT_FILE, Job, Result
+from nas_mask.jobs.job import JOB_FILE, Job, Result
 from nas_mask.jobs.worker import Worker
 
 
@@ -19,6 +19,7 @@ class OutOfTimeError(UserError):
 class _FixedScheduler:
     def __init__(self, board: Board, names: tuple[str, ...]) -> None:
         self._board, self.prefixes = board, names
+        self._finished: set[str] = set()
 
     def extend(self) -> bool:
         return False
@@ -27,7 +28,8 @@ class _FixedScheduler:
         """The results stay in their folders."""
 
     def finished(self) -> int:
-        return sum((self._board.root / name / RESULT_FILE).exists() for name in self.prefixes)
+        self._finished |= set(filter(self._board.is_finished, set(self.prefixes) - self._finished))
+        return len(self._finished)
 
     def is_done(self) -> bool:
         return self.finished() == len(self.prefixes)

@@ -2,11 +2,17 @@
 
 `open/` has one small file per unfinished job. Its content is the lease; its modification time is
 the heartbeat. Changes happen under one lock, which the system frees when its holder dies.
+
+A lease comes with a fence: a folder inside the job's, where all of the job's files are staged
+before they are renamed into place. Whoever takes the job over removes that folder first. The file
+system itself then refuses the writes of an earlier holder, however long that one was frozen.
 """
 
 import json
 import os
+import shutil
 import socket
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,9 +23,11 @@ import psutil
 from filelock import FileLock, Timeout
 
 from nas_mask.base.files import write_json
+from nas_mask.base.nfs import exists_now, freshly, list_now, retrying
 from nas_mask.jobs.job import JOB_FILE, RESULT_FILE, Job
 
 LEASE_VARIABLE = "NAS_MASK_LEASE_SECONDS"
+_FENCE_PREFIX = ".lease-"
 
 
 def lease_seconds() -> float:
@@ -38,7 +46,7 @@ def _process_space() -> str:
 class Lease:
     job: str  # its folder, relative to the run
     ranks: int
-    holder: str = ""
+    holder: str = ""  # new at each claim
     host: str = ""
     space: str = ""
     pid: int = 0
@@ -49,19 +57,18 @@ class Board:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self.lock = FileLock(self.root / "lock", mode=0o666)
-        self._folder = self.root / "open"
+        self.folder = self.root / "open"
         self._space = _process_space()
-        self._name = uuid.uuid4().hex
 
     def post(self, name: str, job: Job) -> None:
         """Adds a job unless it is open or finished already. Call it under the lock."""
         folder = self.root / name
-        if not (folder / JOB_FILE).exists():
+        if not exists_now(folder / JOB_FILE):
             job.save(folder)
         self.reopen(name)
 
     def reopen(self, name: str) -> None:
-        if not (self.root / name / RESULT_FILE).exists() and not self._path(name).exists():
+        if not exists_now(self._path(name)) and not self.is_finished(name):
             self._write(Lease(name, Job.load(self.root / name).spec.ranks))
 
     def retry(self, name: str) -> None:
@@ -69,18 +76,19 @@ class Board:
         (self.root / name / RESULT_FILE).unlink()
         self.reopen(name)
 
+    def is_finished(self, name: str) -> bool:
+        return exists_now(self.root / name / RESULT_FILE)
+
     def leases(self) -> list[Lease]:
-        return list(filter(None, map(self._read, sorted(self._folder.glob("[!.]*")))))
+        names = sorted(name for name in list_now(self.folder) if not name.startswith("."))
+        found = (self._read(self.folder / name) for name in names)
+        return [own[0] for own in found if own]
 
     def is_held(self, lease: Lease) -> bool:
-        if not lease.holder:
+        if not lease.holder or (lease.space == self._space and not _is_alive(lease.pid)):
             return False
-        if lease.space == self._space and not _is_alive(lease.pid):
-            return False
-        try:
-            return self._now() - self._path(lease.job).stat().st_mtime < lease_seconds()
-        except FileNotFoundError:
-            return False
+        current = self._read(self._path(lease.job))
+        return current is not None and self.now() - current[1] < lease_seconds()
 
     def offered(self, prefixes: tuple[str, ...], ranks: int) -> list[Lease]:
         """The open jobs that a worker with slots of `ranks` ranks may do."""
@@ -89,29 +97,41 @@ class Board:
     def claim(self, prefixes: tuple[str, ...], ranks: int) -> Lease | None:
         """Takes a job that nobody holds, or whose holder has died. Call it under the lock."""
         for lease in self.offered(prefixes, ranks):
-            if (self.root / lease.job / RESULT_FILE).exists():
+            # In this order: once the old fence is gone, no result can appear any more.
+            if self.is_held(lease) or not self._remove_fences(lease.job):
+                continue
+            if self.is_finished(lease.job):
                 self.close(lease.job)
-            elif not self.is_held(lease):
-                host, pid = socket.gethostname(), os.getpid()
-                mine = replace(lease, holder=self._name, host=host, space=self._space, pid=pid)
-                self._write(mine)
-                return mine
+                continue
+            host, pid = socket.gethostname(), os.getpid()
+            mine = replace(lease, holder=uuid.uuid4().hex, host=host, space=self._space, pid=pid)
+            self._write(mine)
+            self.fence(mine).mkdir(parents=True)
+            return mine
         return None
+
+    def fence(self, lease: Lease) -> Path:
+        """The folder in which the holder stages the job's files; see `staged_in`."""
+        return self.root / lease.job / f"{_FENCE_PREFIX}{lease.holder}"
 
     def renew(self, lease: Lease) -> bool:
         """False if another worker has taken the job over."""
-        current = self._read(self._path(lease.job))
-        if current is None or current.holder != lease.holder:
+        current = self._read(path := self._path(lease.job))
+        if current is None or current[0].holder != lease.holder:
             return False
         with suppress(FileNotFoundError):
-            os.utime(self._path(lease.job))
+            retrying(lambda: os.utime(path))
         return True
 
-    def release(self, lease: Lease, crashed: bool = False) -> None:
+    def release(self, lease: Lease, crashes: int | None = None) -> None:
+        """Frees a job for the next worker, if it is still ours. Call it under the lock."""
         if self.renew(lease):
-            self._write(replace(lease, holder="", crashes=lease.crashes + crashed))
+            self._remove_fences(lease.job)
+            crashes = lease.crashes if crashes is None else crashes
+            self._write(replace(lease, holder="", crashes=crashes))
 
     def close(self, name: str) -> None:
+        self._remove_fences(name)
         self._path(name).unlink(missing_ok=True)
 
     @contextmanager
@@ -128,24 +148,38 @@ class Board:
             return False
         return True
 
+    def now(self) -> float:
+        """By the file server's clock, since nodes' clocks disagree."""
+        clock = self.folder / ".clock"
+        try:
+            retrying(clock.touch)
+            return retrying(clock.stat).st_mtime
+        except OSError:  # a run that we may only read
+            return time.time()
+
     def _promise(self) -> FileLock:
         return FileLock(self.root / ".more.lock", mode=0o666)
 
-    def _now(self) -> float:
-        """By the file server's clock, since nodes' clocks disagree."""
-        clock = self._folder / ".clock"
-        try:
-            clock.touch()
-            return clock.stat().st_mtime
-        except OSError:  # a read-only copy of the run, where nothing is running
-            return float("inf")
+    def _remove_fences(self, job: str) -> bool:
+        """False if one is left, because its holder is writing to it at this moment."""
+        folder = self.root / job
+        fences = [folder / name for name in list_now(folder) if name.startswith(_FENCE_PREFIX)]
+        for fence in fences:
+            shutil.rmtree(fence, ignore_errors=True)
+        return not any(map(exists_now, fences))
 
     def _path(self, job: str) -> Path:
-        return self._folder / job.replace("/", "+")
+        return self.folder / job.replace("/", "+")
 
-    def _read(self, path: Path) -> Lease | None:
+    def _read(self, path: Path) -> tuple[Lease, float] | None:
+        """A lease and its last heartbeat. NFS answers a plain `stat` from its cache."""
+
+        def read() -> tuple[Lease, float]:
+            with path.open("rb") as file:
+                return Lease(**json.load(file)), os.fstat(file.fileno()).st_mtime
+
         try:
-            return Lease(**json.loads(path.read_bytes()))
+            return freshly(path, read)
         except FileNotFoundError:
             return None
 

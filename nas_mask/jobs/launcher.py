@@ -4,6 +4,7 @@ import atexit
 import json
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -21,6 +22,8 @@ from nas_mask.base.machine import usable_cores
 from nas_mask.jobs.resources import Slot
 
 STORAGE_VARIABLE = "NAS_MASK_STORAGE"
+ADMIT_SIGNAL = signal.SIGUSR1  # lets a process begin that has asked for memory
+_GPUS_VARIABLE = "CUDA_VISIBLE_DEVICES"
 # A scheduler's ranks are not ours, and trials have no business with the storage's password.
 _WITHHELD = ("SLURM_", "MASTER_", "TORCHELASTIC_", "PGPASSWORD", STORAGE_VARIABLE)
 _RANK_VARIABLES = (
@@ -46,6 +49,7 @@ class Process:
     heard: float = field(default_factory=time.monotonic)
     metrics: dict[str, float] = field(default_factory=dict)
     fatal: str | None = None  # a fault of the surroundings
+    needs: int | None = None  # bytes on its device, once it has asked for them
     memory_short: str | None = None
     exit: int | None = None
 
@@ -67,6 +71,9 @@ class Launcher:
             PYTORCH_NVML_BASED_CUDA_CHECK="1",  # asking whether there is a GPU must not start CUDA
             OPENBLAS_NUM_THREADS="1",
         )
+        if "MIG-" in environment.get(_GPUS_VARIABLE, ""):
+            # torch counts slices by starting CUDA, which would bind every fork to the first.
+            environment[_GPUS_VARIABLE] = ""
         # All that a server inherits, and that a caller may have changed since.
         self._terms = (os.getcwd(), usable_cores(), *sorted(environment.items()))
         spare = _spares.pop(self._terms, None)
@@ -87,11 +94,23 @@ class Launcher:
             if not self._processes:
                 self._server.kill()
 
-    def start(self, root: Path, folder: Path, slot: Slot, **options: Any) -> Process:
+    def start(
+        self,
+        root: Path,
+        folder: Path,
+        slot: Slot,
+        fence: Path | None = None,
+        asks: bool = False,
+        **options: Any,
+    ) -> Process:
+        """One that `asks` tells the memory that it `needs`, and then waits for `ADMIT_SIGNAL`."""
         process = Process(next(self._ids))
-        environment = dict(slot.environment)
+        # These may have changed since the server started.
+        late = ("WANDB_", _GPUS_VARIABLE)
+        environment = {name: value for name, value in os.environ.items() if name.startswith(late)}
+        environment |= slot.environment
         if slot.gpus:
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(slot.gpus)
+            environment[_GPUS_VARIABLE] = ",".join(slot.gpus)
         if slot.ranks > 1 and slot.nodes == 1:
             environment.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(_free_port()))
         placement = {
@@ -106,6 +125,9 @@ class Launcher:
             root=str(root.absolute()),
             folder=str(folder.absolute()),
             placement=placement,
+            fence=fence and str(fence),
+            asks=asks,
+            room=slot.room,
             threads=slot.threads,
             environment=environment,
             options=options,

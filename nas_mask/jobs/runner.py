@@ -5,7 +5,7 @@ import socket
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import torch
 from nas_mask.base.errors import DivergedError, MemoryShortError, SurroundingsError, UserError
 from nas_mask.base.files import file_digest
 from nas_mask.base.machine import processor_name
+from nas_mask.base.nfs import exists_now
 from nas_mask.base.outputs import OutputFile
 from nas_mask.base.signals import StopRequest
 from nas_mask.data.dataset import Dataset
@@ -35,6 +36,7 @@ from nas_mask.training.callbacks.saving import StateCheckpoint
 from nas_mask.training.callbacks.scoring import MOST_INTERVALS, Scored, ValidationSchedule
 from nas_mask.training.callbacks.stopping import StopAtStep, StopOnSignal
 from nas_mask.training.fitting import fit
+from nas_mask.training.hardware import is_device_fault
 from nas_mask.training.module import DetectorModule
 from nas_mask.training.placement import Placement
 
@@ -59,9 +61,13 @@ class JobRunner:
         Faults that say nothing about the job are raised, and leave it open with its state: a
         `SurroundingsError`, a `MemoryShortError`, or a request to stop.
         """
+        with ExitStack() as after_the_result:  # a logger may take long to close, or hang
+            return self._run(after_the_result)
+
+    def _run(self, closing: ExitStack) -> bool:
         job, facts = Job.load(self.folder), {"host": socket.gethostname()}
         try:
-            self._work(job, facts)
+            self._work(job, facts, closing)
         except SurroundingsError:
             raise
         except OSError as error:
@@ -73,12 +79,14 @@ class JobRunner:
         except Exception as error:
             if _is_out_of_memory(error):
                 raise MemoryShortError(f"out of memory: {str(error)[:200]}") from error
+            if is_device_fault(error):
+                raise SurroundingsError(f"the GPU cannot be used: {str(error)[:200]}") from error
             if self.placement.ranks > 1:
                 raise  # most likely another rank died; the worker tries again
             traceback.print_exc()
             cause = f"{type(error).__name__}: {error}"[:500]
             facts.update(state="failed", failure="error", cause=cause)
-        if "state" in facts and not (self.folder / RESULT_FILE).exists():
+        if "state" in facts and not exists_now(self.folder / RESULT_FILE):
             result = Result.parse(facts | {"finished": time.time()})
             result.save(self.folder)
             if not (result.is_retryable or (job.kind == "rung" and result.state == "complete")):
@@ -93,7 +101,7 @@ class JobRunner:
     def _name(self) -> str:
         return str(self.folder.relative_to(self.root)) if self.folder != self.root else "train"
 
-    def _work(self, job: Job, facts: Facts) -> None:
+    def _work(self, job: Job, facts: Facts, closing: ExitStack) -> None:
         with _blaming_surroundings():  # a plugin that this worker lacks, or a file that has gone
             architecture = Architecture.parse(job.spec.architecture)
             dataset = Dataset.load(self.root / job.spec.dataset)
@@ -102,7 +110,7 @@ class JobRunner:
         if self._leads:
             facts |= measure(job, Network(architecture, len(dataset.classes)))
             # Once it has begun, a noisier timing must not undo it.
-            begun = job.continues or (self.folder / STATE_FILE).exists()
+            begun = job.continues or exists_now(self.folder / STATE_FILE)
             cause = over_limit(job.limits, facts) or _too_coarse(job, dataset, architecture)
             if cause and not begun:
                 facts.update(state="rejected", cause=cause)
@@ -119,21 +127,19 @@ class JobRunner:
         config = job.model_dump(mode="json", exclude={"init", "init_provenance"})
         project = self.wandb if self._leads else None
         tracker = Tracker(project, self.root.name, self._name, self.folder, config)
+        closing.callback(tracker.finish)
 
         def report(metrics: dict[str, float]) -> None:
             facts.setdefault("startup_seconds", time.time() - self.started)
             tracker.log(metrics)
             self.report(metrics)
 
-        try:
-            scored = self._train(job, module, report)
-            if self._leads:
-                facts |= self._conclude(job, module, scored)
-                latency = facts["timing"].latency_ms if "timing" in facts else None
-                costs = {"params": facts["params"], "macs": facts["macs"], "latency_ms": latency}
-                tracker.log(facts["accuracy"].model_dump(include={"map50", "map"}) | costs)
-        finally:
-            tracker.finish()
+        scored = self._train(job, module, report)
+        if self._leads:
+            facts |= self._conclude(job, module, scored)
+            latency = facts["timing"].latency_ms if "timing" in facts else None
+            costs = {"params": facts["params"], "macs": facts["macs"], "latency_ms": latency}
+            tracker.log(facts["accuracy"].model_dump(include={"map50", "map"}) | costs)
 
     def _train(self, job: Job, module: DetectorModule, report: Report) -> Scored:
         with _blaming_surroundings():
@@ -141,6 +147,7 @@ class JobRunner:
             loggers = self.hooks.loggers_for(self._name, one_of_many=self.folder != self.root)
         metrics = MetricsLog(lambda: self._writing(METRICS_FILE), report)
         earlier = self.root / job.continues / STATE_FILE if job.continues else None
+        earlier = earlier if earlier and exists_now(earlier) else None
         checkpoint = StateCheckpoint(self.folder / STATE_FILE, metrics, earlier)
         schedule = ValidationSchedule(MOST_INTERVALS if callbacks else None, job.detailed)
         at_rung = [StopAtStep(job.steps)] if job.kind == "rung" else []

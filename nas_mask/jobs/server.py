@@ -5,6 +5,7 @@ CUDA or starts threads, so forking is safe. When its parent dies the input close
 and the kernel then kills its children.
 """
 
+import atexit
 import ctypes
 import gc
 import json
@@ -13,14 +14,18 @@ import os
 import select
 import signal
 import sys
+import threading
 import traceback
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
+from nas_mask.jobs.launcher import ADMIT_SIGNAL
+
 _PR_SET_PDEATHSIG = 1
 _OVER = 3  # like any status but 0, it ends the other ranks
+_EXIT_SECONDS = 5
 _EVENTS = os.dup(1)
 
 
@@ -30,10 +35,15 @@ def _emit(**event: Any) -> None:
 
 def _preload() -> None:
     """Runs each slow first-use path once, so that no trial has to."""
+    # timm imports wandb, which would read its settings too early and leave a temporary folder.
+    sys.modules["wandb"] = None  # type: ignore[assignment]
     import timm.layers  # noqa: F401
+
+    del sys.modules["wandb"]
     import torch
     import torch._dynamo  # optimisers import it on their first step
 
+    import nas_mask.jobs.memory
     import nas_mask.jobs.runner  # noqa: F401
     from nas_mask.base.plugins import load_plugins
     from nas_mask.deploy.convert.onnx_graphs import quick_graph
@@ -49,10 +59,24 @@ def _preload() -> None:
     __import__("onnxruntime")
 
 
+def _wait_for_memory(order: dict[str, Any], rank: int) -> None:
+    from nas_mask.jobs.memory import memory_needed
+    from nas_mask.training.placement import Placement
+
+    if rank == 0:
+        needs, placement = 0, Placement(**order["placement"])
+        with suppress(Exception):  # the job itself then meets the same fault, and reports it
+            root, folder = Path(order["root"]), Path(order["folder"])
+            needs = memory_needed(root, folder, placement, order["room"] or 0)
+        _emit(id=order["id"], needs=needs)
+    signal.sigwait({ADMIT_SIGNAL})
+
+
 def _run_rank(order: dict[str, Any], rank: int, server: int) -> NoReturn:
     import torch
 
     from nas_mask.base.errors import Interrupted, MemoryShortError, UserError
+    from nas_mask.base.files import staged_in
     from nas_mask.jobs.hooks import Hooks
     from nas_mask.jobs.job import LOG_FILE
     from nas_mask.jobs.runner import JobRunner
@@ -66,6 +90,9 @@ def _run_rank(order: dict[str, Any], rank: int, server: int) -> NoReturn:
         if os.getppid() != server:
             os._exit(1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        atexit._clear()  # those are the server's
+        with suppress(OSError):  # short of memory, the kernel is to kill a trial, not the worker
+            Path("/proc/self/oom_score_adj").write_text("800")
         folder, placement = Path(order["folder"]), Placement(**order["placement"])
         log = os.open(folder / LOG_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -76,6 +103,8 @@ def _run_rank(order: dict[str, Any], rank: int, server: int) -> NoReturn:
             overall = int(os.environ.get("NODE_RANK", 0)) * placement.devices + rank
             os.environ.update(LOCAL_RANK=str(rank), RANK=str(overall))
         torch.set_num_threads(order["threads"])
+        if order["asks"]:
+            _wait_for_memory(order, rank)
 
         def report(metrics: dict[str, float]) -> None:
             _emit(id=order["id"], metrics=metrics)
@@ -83,7 +112,8 @@ def _run_rank(order: dict[str, Any], rank: int, server: int) -> NoReturn:
         options = order["options"] | {"report": report}
         if packed := options.pop("hooks", None):
             options["hooks"] = Hooks.unpack(packed)
-        wrote_result = JobRunner(Path(order["root"]), folder, placement, **options).run()
+        with staged_in(Path(order["fence"])) if order["fence"] else nullcontext():
+            wrote_result = JobRunner(Path(order["root"]), folder, placement, **options).run()
         status = _OVER if wrote_result else 0
     except Interrupted:
         status = 0
@@ -96,6 +126,9 @@ def _run_rank(order: dict[str, Any], rank: int, server: int) -> NoReturn:
     finally:
         with suppress(OSError):
             sys.stdout.flush()
+        if "wandb" in sys.modules:  # it removes its temporary folder at exit
+            threading.Timer(_EXIT_SECONDS, os._exit, [status]).start()
+            atexit._run_exitfuncs()
         os._exit(status)
 
 
@@ -110,6 +143,7 @@ def main() -> None:
     # The parent decides what a signal means, and passes it on.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_BLOCK, {ADMIT_SIGNAL})  # so that it waits for its rank
     os.dup2(2, 1)
     warnings.simplefilter("ignore")
     logging.basicConfig(level=logging.WARNING, format="%(message)s")

@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from nas_mask.base.errors import Interrupted, MemoryShortError, UserError
+from nas_mask.base.nfs import exists_now
 from nas_mask.base.signals import StopRequest
 from nas_mask.data.cache import prepare_cache
 from nas_mask.data.dataset import Dataset
@@ -19,6 +20,7 @@ from nas_mask.jobs.resources import Slot
 from nas_mask.jobs.runner import JobRunner
 from nas_mask.jobs.training_folder import set_up_training
 from nas_mask.training.callbacks.logging import Report
+from nas_mask.training.hardware import is_first_gpu
 from nas_mask.training.placement import Placement
 
 
@@ -46,10 +48,10 @@ def train_in_folder(
     with alone:
         with FileLock(folder / ".setup.lock"):
             used = set_up_training(folder, job, dataset)
-        if not (folder / RESULT_FILE).exists():
+        if not exists_now(folder / RESULT_FILE):
             prepare_cache(used, [InputShape.parse(job.spec.architecture["size"])], bool(slot.gpus))
             try:
-                if slot.ranks * slot.nodes == 1:
+                if slot.ranks * slot.nodes == 1 and all(map(is_first_gpu, slot.gpus)):
                     placement = Placement("cuda" if slot.gpus else "cpu")
                     place = dataset.place
                     JobRunner(folder, folder, placement, place, wandb, hooks, started, report).run()

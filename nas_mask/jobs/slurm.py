@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from pydantic import NonNegativeInt, PositiveInt, StringConstraints
 
 from nas_mask.base.errors import UserError, import_extra
 from nas_mask.base.values import Seconds, Value
+from nas_mask.jobs.resources import GIB, HOST_BYTES, MOST_PER_GPU, WORKER_BYTES
 
 _MAX_REQUEUES = 100
 _WARNING_SECONDS = 60
@@ -28,7 +30,7 @@ class Allocation(Value):
     workers: PositiveInt = 1
     gpus: NonNegativeInt = 1
     cpus: PositiveInt | None = None
-    memory_gb: PositiveInt | None = None
+    memory_gb: NonNegativeInt | None = None
     time: Seconds = 4 * 3600
     partition: _Word | None = None
     account: _Word | None = None
@@ -64,6 +66,21 @@ class WorkerTask:
         return import_extra("submitit", "slurm").helpers.DelayedSubmission(WorkerTask(self.command))
 
 
+def _memory_gb(allocation: Allocation, cpus: int) -> int:
+    """A cluster's default is often too little for one training. 0 asks for nothing."""
+    if allocation.memory_gb is not None:
+        return allocation.memory_gb
+    each = HOST_BYTES["cuda"] if allocation.gpus else 2 * HOST_BYTES["cpu"]
+    wanted = (WORKER_BYTES + cpus * each) // GIB
+    partition = [f"--partition={allocation.partition}"] if allocation.partition else []
+    with suppress(OSError, subprocess.SubprocessError, ValueError):
+        query = ["sinfo", "--noheader", "--exact", "--format=%m", *partition]
+        nodes = subprocess.run(query, capture_output=True, text=True, timeout=10).stdout
+        # Slurm refuses a job that asks for more than any node has; 1 MiB where none is configured.
+        return min(wanted, max(map(int, nodes.split())) // 1024)
+    return wanted
+
+
 def submit_workers(
     run: Path, allocation: Allocation, options: list[str], dry_run: bool
 ) -> Submission:
@@ -84,14 +101,17 @@ def submit_workers(
 
     executor = Executor(folder, max_num_timeout=_MAX_REQUEUES)
     minutes = math.ceil(allocation.time / 60)
+    cpus = allocation.cpus or max(2, MOST_PER_GPU * allocation.gpus)
+    memory_gb = _memory_gb(allocation, cpus)
     wishes = {
         "job_name": "nas-mask",
         "time": minutes,
         "partition": allocation.partition,
         "account": allocation.account,
         "gres": f"gpu:{allocation.gpus}" if allocation.gpus else None,
-        "cpus_per_task": allocation.cpus or max(2, 6 * allocation.gpus),
-        "mem": f"{allocation.memory_gb}G" if allocation.memory_gb else None,
+        "cpus_per_task": cpus,
+        "srun_args": [f"--cpus-per-task={cpus}"],  # Slurm 22.05 to 23.02 do not pass it on
+        "mem": f"{memory_gb}G" if memory_gb else None,
         "signal_delay_s": min(_WARNING_SECONDS, 15 * minutes),
         "array_parallelism": allocation.workers,
         "additional_parameters": {"requeue": True},

@@ -9,6 +9,8 @@ from typing import Any
 from nas_mask.base.errors import import_extra
 from nas_mask.base.progress import log
 
+FINISH_SECONDS = 20.0  # W&B otherwise waits for ever while its server refuses uploads
+
 
 def choose_mode() -> None:
     """Called once by the parent. Without a key, a trial would wait for a login that never comes."""
@@ -35,6 +37,7 @@ class Tracker:
                 # W&B would otherwise upload the command line, which may hold a storage URL.
                 private = {"x_disable_meta": True, "x_disable_stats": True, "disable_git": True}
                 settings = {"silent": True, "console": "off", "init_timeout": 20, **private}
+                settings["finish_timeout"] = FINISH_SECONDS
                 self._logger = WandbLogger(
                     name, folder, project=project, group=group, config=config, settings=settings
                 )

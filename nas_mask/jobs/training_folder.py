@@ -4,6 +4,7 @@ from pathlib import Path
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.formats import Stored
+from nas_mask.base.nfs import exists_now
 from nas_mask.base.outputs import LEDGER_FILE, Output, OutputFile, refuse_occupied
 from nas_mask.base.progress import log
 from nas_mask.base.values import differences
@@ -29,7 +30,7 @@ def earlier_training(folder: Path) -> Job | None:
     """The job whose work lies in `folder`. Refuses a folder with others' files under our names."""
     if (folder / RUN_FILE).exists():
         raise UserError(f"{folder}: holds other work; choose another --out")
-    has_work = (folder / STATE_FILE).exists() or (folder / MODEL_FILE).exists()
+    has_work = exists_now(folder / STATE_FILE) or exists_now(folder / MODEL_FILE)
     if has_work and (job := Job.find(folder)):
         return job
     Output(folder, TRAINING_OUTPUT, _INPUTS)

@@ -10,6 +10,7 @@ from typing import Any
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
 from nas_mask.base.formats import Stored
+from nas_mask.base.nfs import exists_now, list_now
 from nas_mask.base.outputs import OutputFile
 from nas_mask.base.progress import log
 from nas_mask.base.values import Value, digest
@@ -72,7 +73,7 @@ class Timings(Value):
 class Run:
     def __init__(self, folder: Path | str) -> None:
         self.folder = Path(folder)
-        if not (self.folder / RUN_FILE).is_file():
+        if not exists_now(self.folder / RUN_FILE):
             raise UserError(f"{folder}: is not a search's folder; it has no {RUN_FILE}")
         self.reload()
         self.board = Board(self.folder)
@@ -143,12 +144,12 @@ class Run:
     def records(self, parent: str = TRIALS) -> list[Record]:
         """Those in one folder, by number. A settled one is read only once."""
         folder, found = self.folder / parent, []
-        for entry in os.listdir(folder) if folder.is_dir() else ():
+        for entry in list_now(folder):
             name = f"{parent}/{entry}"
             record = self._records.get(name)
             if record is None or record.result is None or record.result.is_retryable:
                 number = re.match(r"\d+", entry)
-                if not number or not (folder / entry / JOB_FILE).exists():
+                if not number or not exists_now(folder / entry / JOB_FILE):
                     continue
                 job = record.job if record else Job.load(folder / entry)
                 record = Record(int(number[0]), name, job, Result.find(folder / entry))
@@ -179,7 +180,7 @@ class Run:
 
     def timings(self, target: str) -> Timings | None:
         path = self._timings_path(target)
-        return Timings.parse(read_json(path), path) if path.exists() else None
+        return Timings.parse(read_json(path), path) if exists_now(path) else None
 
     def all_timings(self) -> list[Timings]:
         return [Timings.parse(read_json(p), p) for p in self.folder.glob("timings/[!.]*.json")]

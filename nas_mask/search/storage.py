@@ -12,6 +12,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from nas_mask.base.errors import DiskError, UserError, import_extra
+from nas_mask.base.nfs import exists_now
 from nas_mask.jobs.launcher import STORAGE_VARIABLE
 
 JOURNAL_FILE = "journal.log"
@@ -78,7 +79,7 @@ def open_storage(url: str | None, folder: Path) -> BaseStorage:
 def mend_journal(folder: Path) -> None:
     """Drops the half line that a killed worker left; appending to it would ruin the study."""
     path = folder / JOURNAL_FILE
-    if path.exists():
+    if exists_now(path):
         with path.open("r+b") as file:
             start = file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             tail = file.read()

@@ -15,7 +15,7 @@ _DRAIN_SECONDS = 0.25
 class QuietSlot:
     def __init__(self, device: torch.device) -> None:
         path = cache_dir() / f"quiet-{torch.cuda.get_device_properties(device).uuid}.lock"
-        self._file = path.open("a")
+        self._file = path.open("a+")  # on NFS, a shared lock needs a file that can be read
 
     def give_way(self) -> None:
         fcntl.flock(self._file, fcntl.LOCK_SH)

@@ -33,7 +33,7 @@ TIMINGS = Timings(target="onnx-cpu", device="none", calibration_ms=1)
 class InstantLauncher:
     ready = True
 
-    def start(self, root, folder, slot):
+    def start(self, root, folder, slot, fence, asks):
         job = Job.load(folder)
         design, steps = job.spec.architecture, job.steps
         width = sum(design["widths"]) + sum(design["neck_widths"])

@@ -1,0 +1,62 @@
+"""Reads that hold on NFS, whose clients cache what other machines may have changed.
+
+A client remembers "no such file" for up to a minute, unless the folder is opened, which makes it
+ask the server. A file that another machine replaces while it is in use gives ESTALE.
+"""
+
+import errno
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_PAUSES = (0, 0.01, 0.05, 0.2, 0.5, 1, 2)
+
+
+def retrying(action: Callable[[], _T]) -> _T:
+    """Calls `action` again while it fails with a stale file handle, for a few seconds."""
+    for pause in _PAUSES:
+        try:
+            return action()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause)
+    return action()
+
+
+def freshly(path: Path | str, action: Callable[[], _T]) -> _T:
+    """Calls `action`, which uses `path`. It raises FileNotFoundError only on the server's word."""
+    try:
+        return retrying(action)
+    except FileNotFoundError:
+        _revalidate(os.path.dirname(os.path.abspath(path)))
+        return retrying(action)
+
+
+def exists_now(path: Path) -> bool:
+    """`path.exists()`, for a file that another machine may just have made."""
+    try:
+        freshly(path, path.stat)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+def list_now(folder: Path) -> list[str]:
+    """The names in a folder; none if it is not there."""
+    try:
+        return freshly(folder, lambda: os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _revalidate(folder: str) -> None:
+    def reopen() -> None:
+        os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
+    with suppress(OSError):  # the caller's second try reports what is wrong
+        freshly(folder, reopen) if folder != os.path.dirname(folder) else reopen()

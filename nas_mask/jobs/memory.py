@@ -1,0 +1,58 @@
+"""How much memory a job will take, so that a worker runs side by side only those that fit."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from nas_mask.data.dataset import Dataset
+from nas_mask.data.letterbox import fitted_sizes
+from nas_mask.jobs.job import Job
+from nas_mask.models.architecture import Architecture
+from nas_mask.models.network import Network
+from nas_mask.training.placement import Placement
+from nas_mask.training.recipe import Recipe
+
+_MIB = 2**20
+# Beside the tensors: a CUDA context with its libraries, or a forked interpreter's own pages.
+_PROCESS = {"cuda": 1024 * _MIB, "cpu": 384 * _MIB}
+_WEIGHT_COPIES = 8  # weights, gradients, optimiser, average, and those being scored and saved
+_WORKING_SPACE = 1.5  # gradients, kernels' buffers and gaps, as a factor on the activations
+_OUTPUT_COPIES = 6  # in the loss
+_PIXEL_BYTES = 48  # for painting a canvas
+_PROBE = (2, 3, 64, 64)
+_RESIDENT_SHARE = 0.4  # of a GPU, for the decoded images of all its trials; see `Batches`
+
+
+def memory_needed(root: Path, folder: Path, placement: Placement, room: int) -> int:
+    """An estimate of one rank's peak, in bytes, on a device with `room` bytes for trainings."""
+    job, need = Job.load(folder), _PROCESS[placement.device]
+    if job.kind == "measure":
+        return need
+    architecture = Architecture.parse(job.spec.architecture)
+    dataset = Dataset.load(root / job.spec.dataset)
+    need += training_bytes(architecture, Recipe.parse(job.spec.recipe).batch, len(dataset.classes))
+    if placement.device == "cuda":
+        images = 4 * int(fitted_sizes(dataset.sizes, architecture.size).prod(axis=1).sum())
+        need += min(images, int(_RESIDENT_SHARE * room / placement.neighbours))
+    return need
+
+
+def training_bytes(architecture: Architecture, batch: int, classes: int) -> int:
+    """In float32 on whole canvases, from what a tiny input leaves for the backward pass."""
+    with torch.random.fork_rng(devices=[]):
+        network = Network(architecture, classes).train()
+    kept: dict[int, Tensor] = {}
+
+    def keep(tensor: Tensor) -> Tensor:
+        return kept.setdefault(tensor.untyped_storage().data_ptr(), tensor)
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        maps = network(torch.zeros(_PROBE))
+    weights = {own.untyped_storage().data_ptr(): own.nbytes for own in network.parameters()}
+    activations = sum(
+        own.untyped_storage().nbytes() for at, own in kept.items() if at not in weights
+    )
+    probed = _WORKING_SPACE * activations + _OUTPUT_COPIES * sum(own.nbytes for own in maps)
+    per_pixel = probed / (_PROBE[0] * _PROBE[2] * _PROBE[3]) + _PIXEL_BYTES
+    return int(per_pixel * batch * architecture.size.area + _WEIGHT_COPIES * sum(weights.values()))
