@@ -8,7 +8,7 @@ from helpers import ROOT, cli, cli_json, put
 from nas_mask.base.errors import UserError, import_extra
 
 COMMANDS = "data info train eval search worker submit status front finalize report compare"
-COMMANDS += " effects ablate export bench predict monitor"
+COMMANDS += " doctor effects ablate export bench predict monitor"
 
 
 def test_help_lists_every_command():

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nas_mask.api.checking import ablate, compare
     from nas_mask.api.describing import info
+    from nas_mask.api.diagnosing import doctor
     from nas_mask.api.finalizing import finalize
     from nas_mask.api.inspecting import data
     from nas_mask.api.modules import build_network, lightning_module, load_network
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "api.checking": ("ablate", "compare"),
     "api.describing": ("info",),
+    "api.diagnosing": ("doctor",),
     "api.inspecting": ("data",),
     "api.modules": ("build_network", "lightning_module", "load_network"),
     "api.reporting": ("effects", "front", "report"),
@@ -50,9 +52,10 @@ _HOMES = {
 }
 __all__ = [
     "Architecture", "Detector", "DetectorModule", "InputShape", "Network", "Recipe", "UserError",
-    "ablate", "bench", "build_network", "compare", "data", "effects", "evaluate", "export",
-    "finalize", "front", "info", "lightning_module", "load_image", "load_network", "monitor",
-    "predict", "report", "search", "status", "submit", "train", "use_plugin", "worker",
+    "ablate", "bench", "build_network", "compare", "data", "doctor", "effects", "evaluate",
+    "export", "finalize", "front", "info", "lightning_module", "load_image", "load_network",
+    "monitor", "predict", "report", "search", "status", "submit", "train",
+    "use_plugin", "worker",
 ]  # fmt: skip
 
 

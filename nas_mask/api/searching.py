@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from nas_mask.analysis.gain import search_gain
 from nas_mask.analysis.listing import Entries
 from nas_mask.api.arguments import Duration, Options, PathLike, data_source
+from nas_mask.api.diagnosing import check_before_submitting, check_before_working
 from nas_mask.api.finalizing import check_shipping, share_time, ship
 from nas_mask.base.errors import UserError
 from nas_mask.base.progress import Watcher, log, unwatched
@@ -23,6 +24,7 @@ from nas_mask.search.experiment import read_request
 from nas_mask.search.front import front as read_front
 from nas_mask.search.run import EVERY_JOB, REPORT_FILE, SEARCH_JOBS, Budget, Run
 from nas_mask.search.status import Status, status_of
+from nas_mask.search.watching import follow
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -191,6 +193,7 @@ def worker(
         from nas_mask.search.node import Node
         from nas_mask.search.storage import full_url
 
+        check_before_working(joined, options.device)
         dataset, hooks = (
             joined.dataset_here(data_source(data) if data else None),
             Hooks(callbacks, loggers),
@@ -225,7 +228,7 @@ def submit(
         workers: Jobs in the array.
         gpus: GPUs for each job; 0 for CPU nodes.
         cpus: Cores for each job; by default 6 a GPU.
-        memory_gb: Memory for each job.
+        memory_gb: Memory for each job; by default enough for its cores. 0 asks for none.
         time: Each job's time limit, at which it requeues.
         partition: The Slurm partition.
         account: The Slurm account.
@@ -243,6 +246,8 @@ def submit(
         raise UserError(
             f"{run}: a trial needs {joined.experiment.gpus_per_trial} GPUs; raise --gpus"
         )
+    if not dry_run:
+        check_before_submitting(joined, data, storage)
     if storage:
         os.environ[STORAGE_VARIABLE] = storage  # Slurm passes it on without a file
     options = [] if gpus else ["--device", "cpu"]
@@ -250,16 +255,18 @@ def submit(
     return submit_workers(joined.folder, allocation, options, dry_run)
 
 
-def status(run: PathLike) -> Status:
+def status(run: PathLike, *, watch: Watcher | None = None) -> Status:
     """A run's progress, its workers, and its failures with their causes.
 
     Args:
         run: The run's folder.
+        watch: Hears of the front and each worker's pace every 2 s. The call then returns only
+            when the run's budget is met, or on Ctrl-C.
 
     Example:
         >>> api.status("runs/a").trials.complete
     """
-    return status_of(Run(run))
+    return follow(Run(run), watch) if watch else status_of(Run(run))
 
 
 def _check_sampler(sampler: object) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Exit, Option
 
 from nas_mask import api
 from nas_mask.cli import options as o
@@ -131,7 +131,7 @@ def submit(
     workers: Annotated[int, Option(help="Jobs in the array.")] = 1,
     gpus: Annotated[int, Option(help="GPUs for each job; 0 for CPU nodes.")] = 1,
     cpus: Annotated[int | None, Option(help="Cores for each job. Default: 6 a GPU.")] = None,
-    memory_gb: Annotated[int | None, Option(help="Memory for each job.")] = None,
+    memory_gb: Annotated[int | None, Option(help="Per job. Default: from --cpus.")] = None,
     time: Annotated[str, Option(help="Each job's time limit; it requeues at the limit.")] = "4h",
     partition: str | None = None,
     account: str | None = None,
@@ -154,10 +154,34 @@ def submit(
 
 
 @app.command()
-def status(run: o.Run, json: o.Json = False) -> None:
+def status(
+    run: o.Run,
+    watch: Annotated[
+        bool, Option("--watch", help="Follow the front and each worker's pace, until Ctrl-C.")
+    ] = False,
+    json: o.Json = False,
+) -> None:
     """Show progress, workers, and failures with their causes."""
     with screen(json) as shown:
-        shown.show(api.status(run), tables("search").status)
+        shown.show(api.status(run, watch=shown.watch if watch else None), tables("search").status)
+
+
+@app.command()
+def doctor(
+    run: Annotated[Path | None, Argument(metavar="[RUN]", help="A search's folder.")] = None,
+    data: o.MovedData = None,
+    storage: o.Storage = None,
+    device: o.Device = "auto",
+    cache_dir: o.CacheDir = None,
+    plugin: o.Plugins = None,
+    json: o.Json = False,
+) -> None:
+    """Check this node, and a run's folder. Exit 1 if there is a problem."""
+    with screen(json, cache_dir, plugin) as shown:
+        result = api.doctor(run, data=data, storage=storage, device=device)
+        shown.show(result, tables("search").diagnosis)
+    if not result.sound:
+        raise Exit(1)
 
 
 @app.command()

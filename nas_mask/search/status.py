@@ -4,6 +4,7 @@ from collections import Counter
 
 from nas_mask.base.values import Value
 from nas_mask.jobs.job import FailureKind
+from nas_mask.jobs.pace import Pace, pace_of
 from nas_mask.search.run import Run
 from nas_mask.search.trial import Trial
 
@@ -17,11 +18,26 @@ class TrialCounts(Value):
     failed: int
     rejected: int  # over a limit, and never trained
 
+    @property
+    def summary(self) -> str:
+        return ", ".join(f"{count} {state}" for state, count in self.to_json().items() if count)
 
-class Activity(Value):
+
+class Activity(Pace):
+    """A worker that holds jobs."""
+
     host: str
     pid: int
     jobs: list[str]
+
+    def __str__(self) -> str:
+        shares = {job: f" {share:.0%}" for job, share in self.progress.items()}
+        jobs = ", ".join(job + shares.get(job, "") for job in self.jobs)
+        pace = (
+            f" ({self.device}; {self.steps_per_second:.1f} steps a second; {self.trained} trained, "
+            f"{self.trained_per_hour:.1f} an hour)"
+        )
+        return f"Worker {self.pid} on {self.host}{pace if self.device else ''}: {jobs}"
 
 
 class Failure(Value):
@@ -59,7 +75,10 @@ def status_of(run: Run) -> Status:
         study=run.settings.study,
         workers=[
             Activity(
-                host=host, pid=pid, jobs=[n.job for n in held if (n.host, n.pid) == (host, pid)]
+                host=host,
+                pid=pid,
+                jobs=[n.job for n in held if (n.host, n.pid) == (host, pid)],
+                **pace_of(run.board, host, pid).to_json(),
             )
             for host, pid in dict.fromkeys((lease.host, lease.pid) for lease in held)
         ],

@@ -62,13 +62,18 @@ def status(result: Any) -> Parts:
     yield f"Trials: {counts}." + (f" Wanted: {result.wanted}." if result.wanted else "")
     if result.trial_steps:
         yield f"A full trial is {result.trial_steps:,} steps."
-    for worker in result.workers:
-        yield f"Worker {worker.pid} on {worker.host}: {', '.join(worker.jobs)}"
+    yield from map(str, result.workers)
     causes = defaultdict(list)
     for failure in result.failures:
         causes[failure.cause].append(str(failure.trial))
     for cause, trials in causes.items():
         yield f"Failed ({', '.join(trials)}): {cause}"
+
+
+def diagnosis(result: Any) -> Parts:
+    for check in result.checks:
+        yield f"{check.level:8}{check.name:9}{check.detail}"
+    yield "All is sound." if result.sound else "Mend the problems before you start workers."
 
 
 def submission(result: Any) -> Parts:

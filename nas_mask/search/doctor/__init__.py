@@ -1,0 +1,1 @@
+"""Quick checks of what would waste an allocation."""
