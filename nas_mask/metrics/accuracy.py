@@ -23,12 +23,15 @@ class OperatingPoints(NamedTuple):
 
     @classmethod
     def of(cls, matches: Matches, scores: np.ndarray, thresholds: np.ndarray) -> "OperatingPoints":
-        """`scores` are those of the matched detections, and `thresholds` rise."""
+        """`scores` are those of the matched detections, which fall; `thresholds` rise."""
         boxes = matches.objects.sum(axis=0)
         # In the scores' own precision, as a detector compares them.
-        passed = np.searchsorted(thresholds.astype(scores.dtype), scores, "right")
-        counts = np.zeros((3, len(thresholds) + 1, len(boxes)), int)
-        np.add.at(counts, (matches.outcomes[:, 0], passed, matches.labels), 1)
+        ends = np.searchsorted(-scores, -thresholds.astype(scores.dtype)[::-1], "right")
+        lengths = np.diff(ends, prepend=0, append=len(scores))
+        passed = np.repeat(np.arange(len(thresholds), -1, -1), lengths)
+        shape = (3, len(thresholds) + 1, len(boxes))
+        cells = np.ravel_multi_index((matches.outcomes[:, 0], passed, matches.labels), shape)
+        counts = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
         hits, alarms = counts[[HIT, MISS], :0:-1].cumsum(axis=1)[:, ::-1]
         return cls(
             hits / np.maximum(hits + alarms, 1),

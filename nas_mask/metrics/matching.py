@@ -9,7 +9,7 @@ from nas_mask.data.dataset import COUNTED, CROWD, Truth
 from nas_mask.models.detections import Detections
 
 IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
-_PAIRS_AT_ONCE = 2**20
+_PAIRS_AT_ONCE = 2**16
 
 
 class Boxes(NamedTuple):
@@ -30,8 +30,9 @@ class Boxes(NamedTuple):
     def detected(cls, found: Sequence[Detections], limit: int) -> "Boxes":
         """From the highest score down, with at most `limit` of a class in an image."""
         images, (boxes, labels, scores) = _joined(found, "boxes", "labels", "scores")
-        every = cls(images, boxes.astype(float), labels, np.full(len(images), COUNTED), scores)
-        every = every.take(np.argsort(-scores, kind="stable"))
+        order, standing = _falling(scores), np.full(len(images), COUNTED, np.int8)
+        boxes = boxes.take(order, axis=0).astype(float)
+        every = cls(images[order], boxes, labels[order], standing, scores[order])
         if max(len(own.scores) for own in found) <= limit:
             return every
         groups = every.images * (labels.max() + 1) + every.labels
@@ -68,26 +69,56 @@ def overlapping(detected: Boxes, labelled: Boxes, least: float, any_class: bool 
     stretch = 2 * np.abs(labelled.boxes).max(initial=0) + 2
     classes = 1 + max(own.labels.max(initial=0) for own in (detected, labelled))
 
-    def on_line(own: Boxes) -> np.ndarray:
-        group = own.images if any_class else own.images * classes + own.labels
-        return group * stretch + own.boxes[:, ::2].T.clip(-stretch / 2, stretch / 2)
+    def groups(own: Boxes) -> np.ndarray:
+        return own.images if any_class else own.images * classes + own.labels
 
-    (starts, ends), (lefts, rights) = on_line(detected), on_line(labelled)
+    def on_line(group: np.ndarray, xs: np.ndarray) -> np.ndarray:
+        return group * stretch + xs.clip(-stretch / 2, stretch / 2)
+
+    # Taken in order along the line, so that memory is read in order too.
+    lefts, rights = on_line(groups(labelled), labelled.boxes.T[::2])
     order = np.argsort(lefts)
-    first = np.asarray(np.searchsorted(np.maximum.accumulate(rights[order]), starts))
-    counts = (np.searchsorted(lefts[order], ends, "right") - first).clip(min=0)
+    lefts, reach = lefts[order], np.maximum.accumulate(rights[order])
+    near = np.flatnonzero(np.isin(own_groups := groups(detected), groups(labelled)))
+    boxes = detected.boxes.take(near, axis=0)
+    # A box must reach this far into a detection, from either side, to share enough of it.
+    depth = 0.999 * least * (boxes[:, 2] - boxes[:, 0])
+    starts, ends = on_line(own_groups[near], np.array([boxes[:, 0] + depth, boxes[:, 2] - depth]))
+    along = np.argsort(starts)
+    first = np.asarray(np.searchsorted(reach, starts[along]))
+    counts = (np.searchsorted(lefts, ends[along], "right") - first).clip(min=0)
+    ours, others = boxes.take(along, axis=0).T.copy(), labelled.boxes.take(order, axis=0).T.copy()
+    crowds, parts = labelled.standing[order] == CROWD, []
     cuts = np.flatnonzero(np.diff(counts.cumsum() // _PAIRS_AT_ONCE)) + 1
-    own_areas, their_areas, parts = detected.areas, labelled.areas, []
     for rows in np.split(np.arange(len(counts)), cuts):
-        own = np.repeat(rows, counts[rows])
-        theirs = order[first[own] + np.arange(len(own)) - np.searchsorted(own, own)]
-        a, b = detected.boxes[own], labelled.boxes[theirs]
-        sides = (np.minimum(a[:, 2:], b[:, 2:]) - np.maximum(a[:, :2], b[:, :2])).clip(min=0)
-        shared = sides[:, 0] * sides[:, 1]
-        beyond = np.where(labelled.standing[theirs] == CROWD, 0, their_areas[theirs] - shared)
-        ious = shared / np.maximum(own_areas[own] + beyond, 1e-12)
+        own = np.repeat(rows, each := counts[rows])
+        theirs = np.repeat(first[rows] - each.cumsum() + each, each) + np.arange(len(own))
+        if least > 0:
+            level = (ours[1][own] < others[3][theirs]) & (ours[3][own] > others[1][theirs])
+            own, theirs = own[level], theirs[level]
+        a, b = ours.take(own, axis=1), others.take(theirs, axis=1)
+        shared = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(min=0).prod(axis=0)
+        beyond = np.where(crowds[theirs], 0, (b[2:] - b[:2]).prod(axis=0) - shared)
+        ious = shared / np.maximum((a[2:] - a[:2]).prod(axis=0) + beyond, 1e-12)
         parts.append(Pairs(own, theirs, ious).take(ious >= least))
-    return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+    own, theirs, ious = map(np.concatenate, zip(*parts, strict=True))
+    pairs = Pairs(near[along[own]], order[theirs], ious)
+    return pairs.take(np.argsort(pairs.detections, kind="stable"))
+
+
+def contending(pairs: Pairs, standing: np.ndarray) -> Pairs:
+    """Without the pairs that `assign` can choose at none of IOU_THRESHOLDS.
+
+    A box is lost to a detection if a surer one, which has no other box, overlaps it as well.
+    """
+    own, theirs, ious = pairs
+    levels = np.searchsorted(IOU_THRESHOLDS, ious, "right")
+    cells = theirs * (width := len(IOU_THRESHOLDS) + 1) + levels
+    certain = (np.bincount(own)[own] == 1) & (standing[theirs] != CROWD)
+    surest = np.full(len(standing) * width, np.iinfo(own.dtype).max)
+    np.minimum.at(surest, cells[certain], own[certain])
+    surest = np.minimum.accumulate(surest.reshape(-1, width)[:, ::-1], axis=1)[:, ::-1].ravel()
+    return pairs.take(own <= surest[cells])
 
 
 def assign(
@@ -114,6 +145,16 @@ def assign(
             own, theirs = own[possible], theirs[possible]
         taken[own[wanted], column] = theirs[wanted]
     return taken
+
+
+def _falling(scores: np.ndarray) -> np.ndarray:
+    """A stable order. Sorting each score's bits together with its place is five times faster."""
+    if scores.dtype != np.float32 or np.signbit(scores).any():
+        return np.argsort(-scores, kind="stable")
+    keys = (~scores.view(np.uint32)).astype(np.uint64) << 32
+    keys |= np.arange(len(scores), dtype=np.uint64)
+    keys.sort()
+    return keys.astype(np.uint32).astype(np.intp)
 
 
 def _joined(

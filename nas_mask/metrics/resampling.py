@@ -9,7 +9,7 @@ import numpy as np
 
 from nas_mask.base.files import write_bytes
 from nas_mask.data.dataset import COUNTED, Truth
-from nas_mask.metrics.matching import Boxes, assign, overlapping
+from nas_mask.metrics.matching import Boxes, assign, contending, overlapping
 from nas_mask.metrics.scores import RECALLS
 from nas_mask.models.detections import Detections, detection_limit
 
@@ -32,11 +32,15 @@ class Matches(NamedTuple):
     @classmethod
     def between(cls, labelled: Boxes, detected: Boxes, images: int, classes: int) -> "Matches":
         """A detection that does not count is ignored unless it finds a box that does."""
-        pairs = overlapping(detected, labelled, 0.5)
-        taken = assign(pairs, labelled.standing, len(detected.labels))
+        pairs = contending(overlapping(detected, labelled, 0.5), labelled.standing)
+        # Most detections can take no box, and take no part in the assignment.
+        rows, places = np.unique(pairs.detections, return_inverse=True)
+        taken = assign(pairs._replace(detections=places), labelled.standing, len(rows))
         counted = labelled.standing == COUNTED
-        outcomes = np.append(np.where(counted, HIT, IGNORED), MISS).astype(np.int8)[taken]
-        outcomes[(detected.standing != COUNTED)[:, None] & (taken < 0)] = IGNORED
+        outcomes = np.zeros((len(detected.labels), taken.shape[1]), np.int8)
+        outcomes[detected.standing != COUNTED] = IGNORED
+        kinds = np.append(np.where(counted, HIT, IGNORED), MISS).astype(np.int8)
+        outcomes[rows] = np.where(taken < 0, outcomes[rows], kinds.take(taken))
         objects = np.zeros((images, classes), np.int32)
         np.add.at(objects, (labelled.images[counted], labelled.labels[counted]), 1)
         return cls(detected.images, detected.labels, outcomes, objects)
@@ -53,55 +57,99 @@ class Matches(NamedTuple):
 
     def curves(self) -> dict[int, np.ndarray]:
         """For each class that occurs: the precision at [IoU thresholds, RECALLS]."""
-        curves = {}
-        for label, _, heights, widths in self._steps(np.ones((1, len(self.objects)), int)):
-            reached = np.arange(len(RECALLS)) < widths[0].sum(axis=1, keepdims=True)
-            curves[label] = np.zeros(reached.shape)
-            curves[label][reached] = np.repeat(heights, widths.ravel())
-        return curves
+        once, classes = np.ones((1, len(self.objects)), int), self.objects.shape[1]
+        curves = np.zeros((self.outcomes.shape[1], classes, len(RECALLS)))
+        for _, column, labels, heights, widths in self._steps(once, self._totals(once)):
+            reached = np.arange(len(RECALLS)) < np.bincount(labels, widths[0], classes)[:, None]
+            curves[column][reached] = np.repeat(heights, widths[0])
+        return {n: curves[:, n] for n in np.flatnonzero(self.objects.any(axis=0)).tolist()}
 
     def mean_ap(self, repeats: np.ndarray) -> np.ndarray:
         """mAP50-95 for each row of [samples, images], which says how often an image is drawn."""
-        sums, classes = np.zeros((2, len(repeats)))
-        for _, samples, heights, widths in self._steps(repeats):
-            sums[samples] += (heights * widths).sum(axis=2).mean(axis=1) / len(RECALLS)
-            classes[samples] += 1
-        return sums / np.maximum(classes, 1)
+        sums, totals = np.zeros(len(repeats)), self._totals(repeats)
+        for samples, _, _, heights, widths in self._steps(repeats, totals):
+            sums[samples] += np.einsum("ij,ij->i", heights, widths)
+        points = self.outcomes.shape[1] * len(RECALLS)
+        return sums / points / np.maximum(np.count_nonzero(totals, axis=1), 1)
+
+    def _totals(self, repeats: np.ndarray) -> np.ndarray:
+        """[samples, classes] boxes that count."""
+        return np.asarray(repeats.astype(float) @ self.objects)
 
     def _steps(
-        self, repeats: np.ndarray
-    ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
-        """Precision-recall curves as steps at [samples, IoU thresholds, detections].
+        self, repeats: np.ndarray, totals: np.ndarray
+    ) -> Iterator[tuple[slice, int, np.ndarray, np.ndarray, np.ndarray]]:
+        """Precision-recall curves as steps, one at each hit, with the classes laid end to end.
 
-        Yields a class, some samples in which it occurs, each step's precision, and how many of
-        RECALLS the step spans.
+        Yields some samples, an IoU threshold's column, each hit's class, and at [samples, hits]
+        each step's precision and how many of RECALLS it spans.
         """
-        totals = repeats.astype(float) @ self.objects
-        order = np.argsort(self.labels, kind="stable")
-        starts = np.searchsorted(self.labels[order], np.arange(totals.shape[1] + 1))
-        for label in np.flatnonzero(totals.any(axis=0)).tolist():
-            rows = order[starts[label] : starts[label + 1]]
-            # Precision only rises at a hit, so other rows matter only through a running count.
-            matter = np.flatnonzero(self.outcomes[rows].any(axis=1))
-            hits, ignored = (
-                np.equal(self.outcomes[rows[matter]].T, kind) for kind in (HIT, IGNORED)
-            )
-            images = self.images[rows[: matter.max(initial=-1) + 1]]
-            occurs = np.flatnonzero(totals[:, label])
-            step = max(1, _CELLS_AT_ONCE // max(hits.size, len(images), 1))
-            for samples in np.split(occurs, range(step, len(occurs), step)):
-                every = repeats[samples][:, None, images]
-                weights = every[..., matter]
-                found = (hits * weights).cumsum(axis=2)
-                judged = every.cumsum(axis=2)[..., matter]
-                if ignored.any():
-                    judged = judged - (ignored * weights).cumsum(axis=2)
-                precision = found / np.maximum(judged, 1)
-                heights = np.maximum.accumulate(precision[..., ::-1], axis=2)[..., ::-1]
-                reached = np.searchsorted(
-                    RECALLS, found / totals[samples, label, None, None], "right"
-                )
-                yield label, samples, heights, np.diff(reached, axis=2, prepend=0)
+        classes = totals.shape[1]
+        order = np.argsort(self.labels.astype(np.min_scalar_type(classes)), kind="stable")
+        starts = np.append(0, np.bincount(self.labels, minlength=classes).cumsum())
+        images, outcomes = self.images[order], self.outcomes.take(order, axis=0)
+        # Precision only rises at a hit, so misses matter only through a running count.
+        rows, columns = np.divmod(np.flatnonzero(outcomes), outcomes.shape[1])
+        kinds = outcomes[rows, columns]
+        layouts = [
+            _Layout.of(*(rows[(columns == n) & (kinds == k)] for k in (HIT, IGNORED)), starts)
+            for n in range(outcomes.shape[1])
+        ]
+        repeats, totals = repeats.astype(np.int32), np.maximum(totals, 1)
+        step = max(1, _CELLS_AT_ONCE // max(len(images), 1))
+        for first in range(0, len(repeats), step):
+            samples = slice(first, first + step)
+            weights = repeats[samples].take(images, axis=1)
+            seen = _running(weights)
+            for column, own in enumerate(layouts):
+                if len(own.hits):
+                    yield samples, column, own.labels, *own.steps(weights, seen, totals[samples])
+
+
+class _Layout(NamedTuple):
+    """Where one IoU threshold's hits and ignored detections lie, among rows sorted by class."""
+
+    hits: np.ndarray
+    labels: np.ndarray  # of the hits
+    ignored: np.ndarray
+    starts: np.ndarray  # [hits] the first row of its class
+    first_hits: np.ndarray  # [hits] the place of its class's first hit
+    ignored_spans: np.ndarray  # [2, hits] the ignored rows before its class, and before it
+
+    @classmethod
+    def of(cls, hits: np.ndarray, ignored: np.ndarray, starts: np.ndarray) -> "_Layout":
+        labels = np.searchsorted(starts, hits, "right") - 1
+        spans = np.searchsorted(ignored, [starts[labels], hits])
+        return cls(
+            hits, labels, ignored, starts[labels], np.searchsorted(hits, starts)[labels], spans
+        )
+
+    def steps(
+        self, weights: np.ndarray, seen: np.ndarray, totals: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        found = _running(weights.take(self.hits, axis=1))
+        found = found[:, 1:] - found.take(self.first_hits, axis=1)
+        judged = seen.take(self.hits + 1, axis=1) - seen.take(self.starts, axis=1)
+        if len(self.ignored):
+            skipped = _running(weights.take(self.ignored, axis=1))
+            before, now = (skipped.take(own, axis=1) for own in self.ignored_spans)
+            judged -= now - before
+        # Each class lies 2 below the last, so that one running maximum never crosses classes.
+        drop = 2.0 * self.labels
+        heights = found / np.maximum(judged, 1) - drop
+        heights = np.maximum.accumulate(heights[:, ::-1], axis=1)[:, ::-1] + drop
+        recalls = found / totals.take(self.labels, axis=1)
+        reached = (recalls * (len(RECALLS) - 1) + 0.5).astype(np.intp)
+        reached += RECALLS.take(reached) <= recalls
+        reached[:, 1:] -= reached[:, :-1] * (self.labels[1:] == self.labels[:-1])
+        return heights, reached
+
+
+def _running(weights: np.ndarray) -> np.ndarray:
+    """The sums of each row's first 0, 1, 2, ... entries."""
+    sums = np.zeros((len(weights), weights.shape[1] + 1), np.int32)
+    np.cumsum(weights, axis=1, out=sums[:, 1:])
+    return sums
 
 
 def in_columns(truths: Sequence[Truth], found: Sequence[Detections]) -> tuple[Boxes, Boxes]:
