@@ -23,6 +23,7 @@ from nas_mask.data.visibility import check_visible
 from nas_mask.deploy.evaluation import detect_quantised
 from nas_mask.jobs.hooks import Hooks
 from nas_mask.jobs.job import MATCHES_FILE, MODEL_FILE, RESULT_FILE, STATE_FILE, Job, Result
+from nas_mask.jobs.judging import ComparedModule, MidwaySchedule, midway_map
 from nas_mask.jobs.measuring import measure, over_limit
 from nas_mask.jobs.tracking import Tracker
 from nas_mask.metrics.accuracy import score
@@ -120,7 +121,7 @@ class JobRunner:
             return
         # No callback may steer by the test split. A comparison has none, and needs its own curve.
         curve_on = "val" if job.score_on == "test" and not job.detailed else job.score_on
-        module = DetectorModule(
+        module = (ComparedModule if job.detailed else DetectorModule)(
             job.spec, dataset, curve_on, job.score_on, init, job.data_settings, self.placement,
             self.started,
         )  # fmt: skip
@@ -149,7 +150,8 @@ class JobRunner:
         earlier = self.root / job.continues / STATE_FILE if job.continues else None
         earlier = earlier if earlier and exists_now(earlier) else None
         checkpoint = StateCheckpoint(self.folder / STATE_FILE, metrics, earlier)
-        schedule = ValidationSchedule(MOST_INTERVALS if callbacks else None, job.detailed)
+        intervals = MOST_INTERVALS if callbacks else None
+        schedule = (MidwaySchedule if job.detailed else ValidationSchedule)(intervals)
         at_rung = [StopAtStep(job.steps)] if job.kind == "rung" else []
         with StopRequest() as stop:
             own = [*at_rung, schedule, metrics, checkpoint, StopOnSignal(stop, checkpoint)]
@@ -181,7 +183,7 @@ class JobRunner:
             "seconds": module.position.seconds,
             "scoring_seconds": scored.seconds,
             "accuracy": score(scored.truths, scored.found, classes, threshold),
-            "midway_map": module.position.midway_map,
+            "midway_map": midway_map(module, scored) if job.detailed else None,
             "hardware": self._hardware(),
         }
 
