@@ -1,14 +1,17 @@
 import os
+import pickle
 import shutil
 
 import pytest
 import torch
+from filelock import FileLock
 from helpers import TINY_SPACE, write_yaml
 
 from nas_mask import api
 from nas_mask.base.machine import CACHE_VARIABLE
 from nas_mask.data.demo import draw_dataset
 from nas_mask.data.source import DataSource
+from nas_mask.deploy import benchmark
 from nas_mask.jobs import launcher
 
 SMALL = {"size": 128, "widths": [24, 32], "heads": 2, "neck_widths": 24}
@@ -20,6 +23,8 @@ def _isolated(tmp_path_factory):
     os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", WANDB_MODE="offline")
     torch.set_num_threads(1)
     launcher._WITHHELD += ("PYTEST_CURRENT_TEST",)  # or no two tests could share a fork server
+    launcher._SPARE_SECONDS = 1200
+    benchmark._SECONDS_EACH = 0.05  # no test rests on a precise time
 
 
 @pytest.fixture(autouse=True)
@@ -30,10 +35,26 @@ def _cpu_unless_asked(request, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def faces(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data") / "faces"
-    draw_dataset(folder, {"train": 48, "val": 21, "test": 12})
-    return folder
+def made_once(tmp_path_factory):
+    """Gives a folder that `make` has filled, in whichever of xdist's workers asked first."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def get(name, make):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                (root / name).mkdir(exist_ok=True)
+                make(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def faces(made_once):
+    counts = {"train": 48, "val": 21, "test": 12}
+    return made_once("data", lambda folder: draw_dataset(folder / "faces", counts)) / "faces"
 
 
 @pytest.fixture(scope="session")
@@ -42,24 +63,30 @@ def dataset(faces):
 
 
 @pytest.fixture(scope="session")
-def tiny_space(tmp_path_factory):
-    return write_yaml(tmp_path_factory.mktemp("space") / "tiny.yaml", TINY_SPACE)
+def tiny_space(made_once):
+    folder = made_once("tiny", lambda folder: write_yaml(folder / "tiny.yaml", TINY_SPACE))
+    return folder / "tiny.yaml"
 
 
 @pytest.fixture(scope="session")
-def trained(faces, tmp_path_factory):
+def trained(faces, made_once):
     """A model that really detects."""
-    folder = tmp_path_factory.mktemp("trained")
-    architecture = write_yaml(folder / "small.yaml", SMALL)
-    return api.train(architecture, faces, folder / "out", steps=250, device="cpu")
+
+    def train(folder):
+        architecture = write_yaml(folder / "small.yaml", SMALL)
+        result = api.train(architecture, faces, folder / "out", steps=250, device="cpu")
+        (folder / "result.pickle").write_bytes(pickle.dumps(result))
+
+    return pickle.loads((made_once("trained", train) / "result.pickle").read_bytes())
 
 
 @pytest.fixture(scope="session")
-def finished_run(faces, tiny_space, tmp_path_factory):
-    out = tmp_path_factory.mktemp("finished") / "run"
-    options = {"trials": 6, "trial_steps": 60, "strategy": "tpe", "workers": 2, "device": "cpu"}
-    api.search(faces, out, space=tiny_space, **options)
-    return out
+def finished_run(faces, tiny_space, made_once):
+    def search(folder):
+        options = {"trials": 6, "trial_steps": 60, "strategy": "tpe", "workers": 2}
+        api.search(faces, folder / "run", space=tiny_space, device="cpu", **options)
+
+    return made_once("finished", search) / "run"
 
 
 @pytest.fixture

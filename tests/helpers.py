@@ -1,11 +1,14 @@
 """Small pieces that many tests use."""
 
+import io
 import json
 import os
 import subprocess
 import sys
 import time
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -13,6 +16,8 @@ import psutil
 import pytest
 import torch
 
+from nas_mask.base.progress import log
+from nas_mask.cli.main import app
 from nas_mask.data.shape import InputShape
 
 ROOT = Path(__file__).parents[1]
@@ -71,6 +76,30 @@ def cli(*arguments, status=0, **environment):
 
 def cli_json(*arguments, **environment):
     return json.loads(cli(*arguments, "--json", **environment)[0])
+
+
+def cli_here(*arguments, status=0):
+    """`cli` in this process, which spares the imports and reuses the fork server.
+
+    Not for what depends on the process: signals, the environment, plugins or error messages.
+    """
+    out, err, kept = io.StringIO(), io.StringIO(), (log.handlers, log.propagate, log.level)
+    with ExitStack() as stack:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("nas_mask.cli.") and hasattr(module, "STARTED"):
+                stack.enter_context(mock.patch.object(module, "STARTED", time.time()))
+        try:
+            with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ending:
+                app(list(map(str, arguments)), prog_name="nas-mask")
+        finally:
+            log.handlers, log.propagate = kept[:2]
+            log.setLevel(kept[2])
+    assert ending.value.code == status, err.getvalue()
+    return out.getvalue(), err.getvalue()
+
+
+def json_here(*arguments):
+    return json.loads(cli_here(*arguments, "--json")[0])
 
 
 def wait_for(condition, seconds=120):

@@ -38,10 +38,12 @@ from nas_mask.search.run import Run
 RARER = {
     "coordinate": {"attention": "coordinate", "upsample": "bilinear", "fusion": "weighted_sum"},
     "timm": {"attention": "eca", "timm": "mobilenetv3_small_050"},
+    "mobilenetv4": {"timm": "mobilenetv4_conv_small"},
 }
 DESIGNS = [
-    *["nano", "yolov4-tiny", "smd-yolo", "cbam-yolo", "etl-yolo", "db-yolo", *RARER],
-    *(f"{space}:{seed}" for space in ("default", "papers") for seed in range(how_many(2, 25))),
+    *["nano", "smd-yolo", "cbam-yolo", "etl-yolo", "db-yolo", "coordinate", "timm"],
+    *how_many([], ["yolov4-tiny", "mobilenetv4"]),  # their operators are among the others'
+    *(f"{space}:{seed}" for space in ("default", "papers") for seed in range(how_many(1, 25))),
 ]
 # Those of our networks, all of which the operator table of TensorRT's ONNX parser lists.
 TENSORRT_OPERATORS = {

@@ -6,7 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import TINY, cli, photo, put, write_yaml
+from helpers import TINY, cli_here, photo, put, write_yaml
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
@@ -98,7 +98,7 @@ def test_a_moved_dataset_keeps_its_classes_and_splits_in_every_command(tiny_spac
         assert (scored.map, scored.trained_on) == (pytest.approx(trial.map, abs=0.002), 0)
     with pytest.raises(UserError, match="--data"):
         api.finalize(run, steps=2)
-    steps = cli("finalize", run, "--steps", 2, "--data", moved)[0].split("Next:")[1]
+    steps = cli_here("finalize", run, "--steps", 2, "--data", moved)[0].split("Next:")[1]
     assert [shlex.split(line)[-2:] for line in steps.strip().splitlines()] == [
         ["--data", str(moved)]
     ] * 2

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from browser import cells, opened, point
-from helpers import cli
+from helpers import cli_here
 from runtimes import write_yolo
 from synthetic import finding, measured
 
@@ -99,7 +99,7 @@ def test_compare_trains_on_equal_terms_resumes_and_sets_the_exit_status(run):
 
     plant(winner, 20)
     plant(reference, 50)
-    assert "trades off" in cli("compare", run, *flags, "--require", "dominates", status=1)[0]
+    assert "trades off" in cli_here("compare", run, *flags, "--require", "dominates", status=1)[0]
     assert read_json(run / "comparison.json")["passed"] is False
     plant(winner, 80)
     assert api.compare(run, require="dominates", **options).passed is True
@@ -174,7 +174,7 @@ def test_compare_can_use_the_papers_own_size_and_recipe():
 
 
 def test_ablate_has_the_papers_rows(faces, tmp_path):
-    out, _ = cli("ablate", "db-yolo", faces, "--out", tmp_path, "--steps", 1, "--size", 64)
+    out, _ = cli_here("ablate", "db-yolo", faces, "--out", tmp_path, "--steps", 1, "--size", 64)
     assert out.split()[:4] == ["BiFPN", "EIoU", "CARAFE", "mAP50"]
     rows = read_json(tmp_path / "ablation.json")["models"]
     assert [row["name"] for row in rows] == [

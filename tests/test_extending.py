@@ -34,7 +34,9 @@ def example(faces, tiny_space, tmp_path, monkeypatch):
         section = (ROOT / "docs/extending.md").read_text().split(f"## {title}\n")[1]
         code = re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
         code = code.replace('"demo"', repr(str(faces))).replace('"nano"', "SMALLEST")
-        code = code.replace("trial_steps=100", f"trial_steps=2, space={str(tiny_space)!r}")
+        code = code.replace(
+            "trials=6, trial_steps=100", f"trials=4, trial_steps=2, space={str(tiny_space)!r}"
+        )
         exec(code, names := {"SMALLEST": SMALLEST, "__name__": "__main__"})
         return names
 

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import TINY_SPACE, cli, write_yaml
+from helpers import TINY_SPACE, cli_here, write_yaml
 
 from nas_mask import api
 from nas_mask.analysis.gain import gain_over, leaders
@@ -42,7 +42,7 @@ def test_one_budget_leads_to_a_verified_export(faces, tmp_path):
     run, options = tmp_path / "run", ["--space", space, "--trial-steps", 20, "--finalize"]
     with pytest.raises(UserError, match="at least"):
         api.search(faces, run, time="20s", finalize=True)
-    out, err = cli("search", faces, "--out", run, "--trials", 3, "--time", "90s", *options)
+    out, err = cli_here("search", faces, "--out", run, "--trials", 3, "--time", "90s", *options)
     assert "over its starting points" in err and f"{run}/shipped/model.onnx" in out
     (finalist,) = run.glob("finalists/*/model.ckpt")
     scores = [api.evaluate(own, faces) for own in (finalist, run / "shipped/model.onnx")]

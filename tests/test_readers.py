@@ -7,7 +7,7 @@ import time
 import zlib
 
 import pytest
-from helpers import SHARED, needs_shared, photo, put
+from helpers import SHARED, how_many, needs_shared, photo, put
 from layouts import (
     BOXES,
     EXPECTED,
@@ -276,4 +276,5 @@ def test_real_datasets_are_counted_and_searched(name, images, boxes, tiny_space,
     splits = api.data(SHARED / name).splits.values()
     assert [split.images for split in splits] == images
     assert sum(sum(split.boxes.values()) for split in splits) == boxes
-    assert api.search(SHARED / name, tmp_path, space=tiny_space, trials=1, trial_steps=5)
+    if how_many(name == "roboflow-yolo", True):
+        assert api.search(SHARED / name, tmp_path, space=tiny_space, trials=1, trial_steps=5)

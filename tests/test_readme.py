@@ -5,11 +5,11 @@ import shlex
 import shutil
 
 import pytest
-from helpers import ROOT, cli
+from helpers import ROOT, cli_here
 
 SHORTER = {
-    "search": ["--trials", 4, "--trial-steps", 20],
-    "finalize": ["--steps", 20],
+    "search": ["--trials", 2, "--trial-steps", 8],
+    "finalize": ["--steps", 8],
     "compare": ["--steps", 1, "--seeds", 1, "--rates", 1, "--references", "db-yolo"],
 }
 
@@ -18,7 +18,7 @@ def run_commands_of(text):
     lines = re.findall(r"^(?:step )?nas-mask (.*)", text, re.MULTILINE)
     commands = [shlex.split(line, comments=True) for line in lines]
     for name, *arguments in commands:
-        cli(name, *arguments, *SHORTER.get(name, []))
+        cli_here(name, *arguments, *SHORTER.get(name, []))
     return [name for name, *_ in commands]
 
 

@@ -5,10 +5,14 @@ trials, a finalist and a third trial that was stopped midway. `front.json` is wh
 That of 0.3.0 has no splits on disk, merges two classes, and also holds a stopped `train --init`.
 """
 
+import json
+import os
 import shutil
+import subprocess
+import sys
 
 import pytest
-from helpers import ROOT, cli, cli_json, stored_study
+from helpers import ROOT, stored_study
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
@@ -17,6 +21,11 @@ from nas_mask.jobs.job import Result
 from nas_mask.search.run import Run
 
 STRATEGIES = {"format1": "tpe", "format2": "halving", "format2-0.3": "halving"}
+_SERVE = """
+import json, sys, helpers
+for line in sys.stdin:
+    print(json.dumps(helpers.json_here(*json.loads(line))), flush=True)
+"""
 
 
 def unpacked(name, folder):
@@ -31,14 +40,27 @@ def old(request, tmp_path):
 
 @pytest.fixture(scope="module")
 def later_version(tmp_path_factory):
-    """The package, with one more field in its recipe."""
+    """Runs a command of the package with one more field in its recipe, and gives its JSON.
+
+    One process runs them all, since its imports take longer than most commands.
+    """
     folder = tmp_path_factory.mktemp("later")
     for name in ("nas_mask", "search_spaces"):
         shutil.copytree(ROOT / name, folder / name)
     recipe, field = folder / "nas_mask/training/recipe.py", "    warmup: "
     assert field in recipe.read_text()
     recipe.write_text(recipe.read_text().replace(field, "    novelty: float = 0.5\n" + field))
-    return {"PYTHONPATH": folder, "PYTHONSAFEPATH": 1}
+    paths = {"PYTHONPATH": f"{folder}:{ROOT / 'tests'}", "CUDA_VISIBLE_DEVICES": ""}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-P", "-c", _SERVE], env=os.environ | paths, **pipes
+    ) as process:
+
+        def command(*arguments):
+            print(json.dumps(list(map(str, arguments))), file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield command
 
 
 def test_a_run_and_its_checkpoints_open_whole(old):
@@ -61,7 +83,7 @@ def test_a_later_version_resumes_it_and_repeats_nothing(old, later_version):
     before = Run(run).experiment
     kept = {path: path.read_bytes() for path in run.glob("*/*/result.json")}
     command = ["search", old / "faces", "--out", run, "--space", old / "space.yaml"]
-    cli(*command, "--trials", 5, **later_version)
+    later_version(*command, "--trials", 4)
     opened = Run(run)
     assert (opened.experiment.strategy, opened.experiment.space) == (
         STRATEGIES[old.name],
@@ -70,7 +92,7 @@ def test_a_later_version_resumes_it_and_repeats_nothing(old, later_version):
     trials = opened.trials()
     assert "novelty" in trials[-1].latest.job.spec.recipe
     assert len({tuple(trial.choices.items()) for trial in trials}) == len(trials)
-    assert api.status(run).trials.complete == 5 and read_json(run / "run.json")["format"] == 3
+    assert api.status(run).trials.complete == 4 and read_json(run / "run.json")["format"] == 3
     assert all(path.read_bytes() == content for path, content in kept.items())
     rows = (run / "trials/0002/metrics.csv").read_text().splitlines()[1:]
     assert log and [row.rstrip(",") for row in rows[: len(log)]] == log
@@ -79,9 +101,7 @@ def test_a_later_version_resumes_it_and_repeats_nothing(old, later_version):
     }
     (finalist,) = opened.records("finalists")
     again = ["--trial", 0, "--steps", finalist.result.steps]
-    assert cli_json("finalize", run, *again, **later_version)[0]["checkpoint"] == str(
-        run / finalist.checkpoint
-    )
+    assert later_version("finalize", run, *again)[0]["checkpoint"] == str(run / finalist.checkpoint)
 
 
 def test_a_later_version_resumes_a_training_on_its_own_splits(later_version, tmp_path):
@@ -91,7 +111,7 @@ def test_a_later_version_resumes_a_training_on_its_own_splits(later_version, tmp
     options = ["--out", old / "training", "--steps", 60, "--init", init]
     log = (old / "training/metrics.csv").read_text().splitlines()[1]
     arch = init.with_name("architecture.yaml")
-    result = cli_json("train", arch, old / "experiment.yaml", *options, **later_version)
+    result = later_version("train", arch, old / "experiment.yaml", *options)
     assert (result["steps"], result["images"]) == (60, 5)
     assert log in (old / "training/metrics.csv").read_text()
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from browser import PHONE, cells, opened, point
-from helpers import cli_json, how_many
+from helpers import how_many, json_here
 from playwright.sync_api import expect
 from synthetic import fill_run
 
@@ -67,7 +67,7 @@ def test_a_chosen_model_shows_the_weights_that_its_command_exports(run, tmp_path
         expect(page.locator("#errors")).to_be_hidden()
     (elsewhere := tmp_path / "elsewhere").mkdir()
     monkeypatch.chdir(elsewhere)
-    shipped = cli_json(*command[1:])["onnx"]
+    shipped = json_here(*command[1:])["onnx"]
     assert shipped["steps"] == 70 and (elsewhere / "shipped/model.onnx").exists()
 
 
@@ -164,7 +164,7 @@ def test_on_a_phone_it_fits_and_a_swipe_scrolls(large):
 def test_photographs_can_be_left_out_and_an_edited_page_is_kept(run, tmp_path):
     jpeg = '"/9j/'  # how one starts, in base64
     assert jpeg in (run / "report.html").read_text()
-    cli_json("report", run, "--no-photos", "--out", tmp_path / "sent.html")
+    json_here("report", run, "--no-photos", "--out", tmp_path / "sent.html")
     assert jpeg not in (tmp_path / "sent.html").read_text()
     (run / "report.html").write_text("my notes")
     with pytest.raises(UserError, match=r"report\.html"):

@@ -9,7 +9,19 @@ from unittest.mock import Mock
 
 import optuna
 import pytest
-from helpers import ROOT, TINY_SPACE, cli, cli_json, finish, put, start, stored_study, write_yaml
+from helpers import (
+    ROOT,
+    TINY_SPACE,
+    cli,
+    cli_here,
+    finish,
+    how_many,
+    json_here,
+    put,
+    start,
+    stored_study,
+    write_yaml,
+)
 from optuna.storages.journal import JournalFileBackend
 
 from nas_mask import api
@@ -27,7 +39,7 @@ def complete(folder):
 
 
 def test_the_front_is_what_nothing_dominates(run):
-    found, best = entries(Run(run)), cli_json("front", run, "--csv", run / "front.csv")
+    found, best = entries(Run(run)), json_here("front", run, "--csv", run / "front.csv")
 
     def beaten(a):
         return any(
@@ -46,7 +58,7 @@ def test_the_front_is_what_nothing_dominates(run):
         assert [float(row["map"]) for row in csv.DictReader(file)] == [
             entry["map"] for entry in best
         ]
-    assert cli_json("status", run)["trials"] == {
+    assert json_here("status", run)["trials"] == {
         "complete": 6,
         "stopped": 0,
         "screened": 0,
@@ -61,8 +73,8 @@ def test_a_larger_total_adds_new_architectures_and_touches_no_old_result(run, fa
     before = {path: path.read_bytes() for path in run.glob("trials/*/*")}
     with open(run / "journal.log", "a") as journal:
         journal.write('{"op_code":4,"wor')  # as a killed worker leaves it
-    out, err = cli("search", faces, "--out", run, "--space", tiny_space, "--trials", 12)
-    assert len({json.dumps(record.job.spec.architecture) for record in complete(run)}) == 12
+    out, err = cli_here("search", faces, "--out", run, "--space", tiny_space, "--trials", 9)
+    assert len({json.dumps(record.job.spec.architecture) for record in complete(run)}) == 9
     assert all(path.read_bytes() == content for path, content in before.items())
     assert f"nas-mask export {run}" in out
     assert "front: #" in err and "\x1b" not in err + out
@@ -150,11 +162,11 @@ def test_a_time_budget_fixes_one_length_and_a_far_larger_one_a_longer(
         patch.setattr(length, "trial_seconds", lambda budget, slots: 0.001)
         first = api.search(faces, tmp_path, time="10m", trials=2, **options)
     assert [record.result.steps for record in Run(tmp_path).records()] == [50, 50]
-    api.search(faces, tmp_path, time="8h", trials=3, init_only=True, **options)
+    api.search(faces, tmp_path, time="80h", trials=3, init_only=True, **options)
     assert not Run(tmp_path).budget.may_lengthen  # one more trial is no other search
     with monkeypatch.context() as patch:
         patch.setattr(loop.Node, "worker", lambda node: Mock())  # the length is all that is wanted
-        assert api.search(faces, tmp_path, time="8h", **options) == first
+        assert api.search(faces, tmp_path, time="80h", **options) == first
     assert Run(tmp_path).experiment.trial_steps == 4000
 
 
@@ -176,13 +188,14 @@ def test_a_time_limit_ends_the_search_with_its_trials_saved(faces, tiny_space, t
     assert (counts.running, counts.paused) == (0, 1)
 
 
-def test_eight_workers_at_once_make_exactly_forty_results(faces, tiny_space, tmp_path):
-    command = ["search", faces, "--out", tmp_path, "--space", tiny_space, "--trials", 40]
-    for worker in [start(*command, "--trial-steps", 2, "--workers", 1) for _ in range(8)]:
+def test_workers_that_start_at_once_make_exactly_the_total(faces, tiny_space, tmp_path):
+    workers, trials = how_many((3, 9), (8, 40))
+    command = ["search", faces, "--out", tmp_path, "--space", tiny_space, "--trials", trials]
+    for worker in [start(*command, "--trial-steps", 2, "--workers", 1) for _ in range(workers)]:
         finish(worker, timeout=500)
     records = Run(tmp_path).records()
-    assert [record.state for record in records] == ["complete"] * 40
-    assert len({json.dumps(record.job.spec.architecture) for record in records}) == 40
+    assert [record.state for record in records] == ["complete"] * trials
+    assert len({json.dumps(record.job.spec.architecture) for record in records}) == trials
 
 
 def test_a_users_command_is_a_target_for_a_copied_run(run, tmp_path):

@@ -6,7 +6,7 @@ import shutil
 from xml.etree import ElementTree
 
 import pytest
-from helpers import cli, cli_json
+from helpers import cli_here, json_here
 from markdown_it import MarkdownIt
 
 from nas_mask import api
@@ -49,7 +49,7 @@ def test_text_stays_text_in_every_format(tmp_path):
 
 
 def test_every_trial_as_json_csv_and_a_dataframe(run, tmp_path):
-    listed = cli_json("front", run, "--all", "--csv", tmp_path / "all.csv")
+    listed = json_here("front", run, "--all", "--csv", tmp_path / "all.csv")
     front = api.front(run)
     assert isinstance(front, list) and f"{front[0].map:.3f}" in front._repr_html_()
     assert "trials.complete</td><td>6<" in api.status(run)._repr_html_()
@@ -88,7 +88,7 @@ def test_a_papers_tables_and_figures(run, tmp_path):
     assert [row["choice"] for row in read_csv(tmp_path / "paper/effects.csv")] == list(
         effects.choice
     )
-    assert "equal latency" in cli("effects", run)[0]
+    assert "equal latency" in cli_here("effects", run)[0]
     figure = (tmp_path / "paper/front.pdf").read_bytes()
     assert b"/FontFile2" in figure and not re.search(rb"/Subtype /(Type3|Image)", figure)
 

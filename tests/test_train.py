@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY, all_gone, cli_json, finish, start, trial_processes, wait_for, write_yaml
+from helpers import TINY, all_gone, finish, json_here, start, trial_processes, wait_for, write_yaml
 
 from nas_mask import api
 from nas_mask.base.errors import DiskError, Interrupted, UserError
@@ -162,11 +162,15 @@ def test_a_timed_training_runs_its_schedule_to_the_end(tiny, faces, tmp_path):
     assert not (tmp_path / "state.ckpt").exists()
 
 
-def test_two_ranks_inside_slurm_variables_score_each_image_once(trained, faces, tmp_path):
+def test_two_ranks_inside_slurm_variables_score_each_image_once(
+    trained, faces, tmp_path, monkeypatch
+):
     slurm = {"SLURM_NTASKS": 1, "SLURM_NTASKS_PER_NODE": 1, "SLURM_PROCID": 0, "SLURM_JOB_ID": 7}
+    for name, value in slurm.items():
+        monkeypatch.setenv(name, str(value))
     architecture = Path(trained.checkpoint).with_name("architecture.yaml")
     options = ["--out", tmp_path, "--steps", 6, "--devices", 2, "--init", trained.checkpoint]
-    result = cli_json("train", architecture, faces, *options, **slurm)
+    result = json_here("train", architecture, faces, *options)
     alone = api.evaluate(tmp_path / "model.ckpt", faces)
     assert result["images"] == alone.images == 21
     assert 0.05 < result["map"] == pytest.approx(alone.map, abs=1e-4)

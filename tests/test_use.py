@@ -7,7 +7,7 @@ import shutil
 import cv2
 import numpy as np
 import pytest
-from helpers import cli, photo, put
+from helpers import cli_here, photo, put
 from PIL import Image
 from runtimes import door_scene, lively_model
 from test_images import HEIC
@@ -211,7 +211,7 @@ def test_the_monitor_closes_the_gate_and_opens_it_again(trained, video):
         (10, 1, "closed"),
         (20, 2, "open"),
     ]
-    out, _ = cli(
+    out, _ = cli_here(
         "monitor",
         trained.checkpoint,
         video,
