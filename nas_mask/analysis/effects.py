@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from nas_mask.analysis.claims import CLAIMS
+from nas_mask.analysis.columns import columns
 from nas_mask.analysis.intervals import t_quantile
 from nas_mask.analysis.regression import Estimate, Regression
 from nas_mask.base.tables import Column, Table, Tabular
@@ -43,19 +44,18 @@ class Effects(Tabular, Value):
         fixed = ", ".join(self.never_varied)
         return self._table(
             self.effects,
-            [Column("axis", "Axis"), Column("choice", "Choice")],
+            columns("axis", "choice"),
             "each choice adds over its axis's other choices",
             f" Never varied: {fixed}." * bool(fixed),
         )
 
     def claims_table(self) -> Table:
-        columns = [Column(key, key.title()) for key in ("paper", "axis", "choice", "against")]
-        return self._table(self.claims, columns, "each paper's choice adds over its baseline's")
+        named = columns("paper", "axis", "choice", "against")
+        return self._table(self.claims, named, "each paper's choice adds over its baseline's")
 
     def _table(self, rows: list[Effect], named: list[Column], what: str, more: str = "") -> Table:
-        figures = [Column(key, key.title(), "+.3f") for key in ("gain", "low", "high")]
         return Table(
-            [*named, Column("trials", "Trials", ",d"), *figures, Column("finding", "Finding")],
+            named + columns("trials", "gain", "low", "high", "finding"),
             [row.model_dump(exclude=set() if row.paper else {"paper", "against"}) for row in rows],
             f"The mAP50-95 that {what} at equal latency, from {self.trials:,} trials, "
             f"with simultaneous 95 % intervals.{more}",

@@ -14,7 +14,7 @@ from matplotlib.transforms import Bbox
 
 from nas_mask.analysis.effects import Effects
 from nas_mask.analysis.results import load_comparison
-from nas_mask.base.errors import UserError
+from nas_mask.analysis.stored import no_finished_model
 from nas_mask.base.progress import log
 from nas_mask.search.front import entries, front_of
 from nas_mask.search.run import Run
@@ -39,7 +39,7 @@ def draw_fronts(runs: Sequence[Run], target: str | None, path: Path) -> None:
     for place, (run, name) in enumerate(zip(runs, _names(runs), strict=True)):
         found = entries(run, target)
         if not (best := front_of(run, found)):
-            raise UserError(f"{run.folder}: has no finished model to draw")
+            raise no_finished_model(run)
         first, colour = best[0], _RUN_COLOURS[place % len(_RUN_COLOURS)]
         terms[name] = (
             f"{first.steps:,} steps, {first.split} split; {first.target} on {first.device}"

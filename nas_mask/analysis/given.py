@@ -14,7 +14,7 @@ from nas_mask.deploy.benchmark import (
     Speed,
     bench_export,
     bench_models,
-    export_target,
+    load_export,
     load_for_timing,
     sample_images,
     time_detectors,
@@ -46,8 +46,7 @@ class GivenModel:
         if checkpoint or target.startswith(COMMAND_PREFIX):
             detector = Detector.load(path)
         else:
-            place = export_target(path, target)
-            detector = Detector.load(path, place.threads, place.device)
+            detector, _ = load_export(path, target)
         log.info("Scoring %s on %s.", path, split := final_split(dataset))
         truths, found = judged(
             dataset, dataset.split(split), detect_split(detector, dataset, split)
@@ -71,6 +70,7 @@ class GivenModel:
     def measured(self, speed: Speed) -> Measured:
         network = self.checkpoint.network if self.checkpoint else None
         is_onnx = self.path.suffix.lower() == ".onnx"
+        stored = _weights_in(self.path) if is_onnx else None
         return Measured(
             name=str(self.path),
             reference=True,
@@ -80,11 +80,7 @@ class GivenModel:
                 include={"map50", "map", "precision", "recall", "f1", "per_class"}
             ),
             map_spread=None,
-            params=count_params(network)
-            if network
-            else _weights_in(self.path)
-            if is_onnx
-            else None,
+            params=count_params(network) if network else stored,
             macs=count_macs(network) if network else None,
             bytes=self.path.stat().st_size if is_onnx else None,
             **timed(speed),

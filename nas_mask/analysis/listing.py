@@ -3,21 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from nas_mask.analysis.columns import columns
 from nas_mask.analysis.stored import stored_space, trainings
-from nas_mask.base.tables import Column, Table, Tabular, flattened
+from nas_mask.base.tables import Table, Tabular, flattened
 from nas_mask.search.front import Entry, front_of
 from nas_mask.search.run import Run
 
-_COLUMNS = [
-    Column("trial", "Trial", "d"),
-    Column("map50", "mAP50", ".3f"),
-    Column("map", "mAP50-95", ".3f"),
-    Column("latency_ms", "ms", ".2f"),
-    Column("fps", "FPS", ",.1f"),
-    Column("params", "Parameters", ",d"),
-    Column("macs", "MACs", ",d"),
-    Column("size", "Input"),
-]
+_COLUMNS = columns("trial", "map50", "map", "latency_ms", "fps", "params", "macs", "size")
 
 
 class ScoredTrial(Entry):
@@ -35,9 +27,8 @@ class Entries(Tabular, list[Entry]):
         rows = [flattened(entry.model_dump()) for entry in self]
         if not self:
             return Table(_COLUMNS, rows)
-        first, more = self[0], [Column("on_front", "On front"), Column("start", "Starting point")]
-        columns = _COLUMNS + more * isinstance(first, ScoredTrial)
-        return Table(columns, rows, terms_of(first))
+        more = columns("on_front", "start") * isinstance(self[0], ScoredTrial)
+        return Table(_COLUMNS + more, rows, terms_of(self[0]))
 
 
 def terms_of(entry: Entry) -> str:

@@ -6,8 +6,7 @@ from pathlib import Path
 from nas_mask.analysis.effects import effects_of
 from nas_mask.analysis.listing import Entries, scored_trials
 from nas_mask.analysis.results import load_comparison
-from nas_mask.analysis.stored import stored_space
-from nas_mask.base.errors import UserError
+from nas_mask.analysis.stored import no_finished_model, stored_space
 from nas_mask.base.outputs import Output
 from nas_mask.base.tables import SUFFIXES, Table
 from nas_mask.search.front import entries, front_of
@@ -36,7 +35,7 @@ def write_paper(run: Run, target: str | None, output: Output) -> None:
 
     found = entries(run, target)
     if not (best := front_of(run, found)):
-        raise UserError(f"{run.folder}: has no finished model yet; see nas-mask status")
+        raise no_finished_model(run)
     effects = effects_of(found, stored_space(run)["axes"])
     tables = {
         "front": Entries(best).table(),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
+from nas_mask.analysis.columns import columns
 from nas_mask.analysis.intervals import Resampled
 from nas_mask.analysis.published import Published
 from nas_mask.analysis.verdicts import Verdict
@@ -20,26 +21,12 @@ from nas_mask.metrics.scores import ClassAccuracy
 if TYPE_CHECKING:
     from nas_mask.deploy.benchmark import Speed
 
-_MODEL_COLUMNS = [
-    Column("size", "Input"),
-    Column("map50", "mAP50", ".3f"),
-    Column("map", "mAP50-95", ".3f"),
-    Column("map_spread", "SD", ".3f"),
-    Column("precision", "P", ".3f"),
-    Column("recall", "R", ".3f"),
-    Column("f1", "F1", ".3f"),
-    Column("params", "Parameters", ",d"),
-]
-_VERDICT_COLUMNS = [
-    Column("winner", "Winner"),
-    Column("reference", "Against"),
-    Column("verdict", "Verdict"),
-    Column("map_difference", "Lead", "+.3f"),
-    Column("low", "Low", "+.3f"),
-    Column("high", "High", "+.3f"),
-    Column("speedup", "FPS ratio", ".2f"),
-    Column("params_ratio", "Size ratio", ".2f"),
-]
+_MODEL_COLUMNS = columns(
+    "size", "map50", "map", "map_spread", "precision", "recall", "f1", "params"
+)
+_VERDICT_COLUMNS = columns(
+    "winner", "reference", "verdict", "map_difference", "low", "high", "speedup", "params_ratio"
+)
 
 
 class Measured(Value):
@@ -105,10 +92,10 @@ class Comparison(Tabular, Stored):
             }
             rows.append(flattened(fields))
         named = [Column(f"changes.{change}", change) for change in self.changes]
-        speed = "End-to-end FPS" if self.models[0].end_to_end_ms else "FPS"
-        last = [Column("fps", speed, ",.1f"), Column("still_improving", "Still improving")]
-        columns = [*(named or [Column("name", "Model")]), *_MODEL_COLUMNS, *last]
-        return Table(columns, rows, self.method)
+        fps, improving = columns("fps", "still_improving")
+        fps = fps._replace(title="End-to-end FPS") if self.models[0].end_to_end_ms else fps
+        shown = [*(named or columns("name")), *_MODEL_COLUMNS, fps, improving]
+        return Table(shown, rows, self.method)
 
     def verdicts_table(self) -> Table:
         noise = "images and seeds" if self.seeds > 1 else "images alone, as there was one seed"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nas_mask.analysis.effects import Effects, effects_of
 from nas_mask.analysis.listing import Entries, scored_trials
-from nas_mask.analysis.stored import stored_space
+from nas_mask.analysis.stored import no_finished_model, stored_space
 from nas_mask.api.arguments import Options, PathLike, data_source
 from nas_mask.base.errors import UserError
 from nas_mask.base.outputs import OutputFile
@@ -72,7 +72,7 @@ def effects(run: PathLike, *, target: str | None = None) -> Effects:
     """
     opened = Run(run)
     if not (found := entries(opened, Options.of(target=target).target)):
-        raise UserError(f"{run}: has no finished model yet; see nas-mask status")
+        raise no_finished_model(opened)
     return effects_of(found, stored_space(opened)["axes"])
 
 

@@ -193,6 +193,7 @@ def bench(
 
 
 def _bench_run(folder: Path, target: str | None) -> "list[Entry]":
+    from nas_mask.analysis.stored import no_finished_model
     from nas_mask.search.front import complete_trials, front
     from nas_mask.search.retiming import time_records
     from nas_mask.search.run import Run
@@ -201,6 +202,6 @@ def _bench_run(folder: Path, target: str | None) -> "list[Entry]":
     target = target or run.experiment.target
     records = [r for r in complete_trials(run) if (run.folder / r.checkpoint).exists()]
     if not records:
-        raise UserError(f"{folder}: has no finished model yet; see nas-mask status")
+        raise no_finished_model(run)
     run.save_timings(time_records(run, records, target))
     return front(run, target)

@@ -79,8 +79,13 @@ def bench_models(models: Sequence["Model"], target: str, dataset: Dataset | None
     return time_detectors(target, detectors, sample_images(dataset, "val"))
 
 
-def export_target(path: Path, target: str | None = None) -> Target:
-    """Where a file is timed: in its own runtime, on the device and threads of `target`."""
+def load_export(path: Path, target: str | None) -> tuple[Detector, Target]:
+    """A file as it is timed: in its own runtime, on the device and threads of `target`."""
+    place = _export_target(path, target)
+    return Detector.load(path, place.threads, place.device), place
+
+
+def _export_target(path: Path, target: str | None) -> Target:
     backend, name = backend_of(path), str(backend_name(path))
     if target is None:
         return Target(name, backend.devices[0])
@@ -97,8 +102,7 @@ def bench_export(path: Path, target: str | None, dataset: Dataset | None) -> Spe
     if target and target.startswith(COMMAND_PREFIX):
         size = Detector.load(path, threads=1).signature.size
         return _speed(target, size, time_by_command(target, path.absolute(), size))
-    place = export_target(path, target)
-    detector = Detector.load(path, place.threads, place.device)
+    detector, place = load_export(path, target)
     return time_detectors(place, [detector], sample_images(dataset, "val"))[0]
 
 

@@ -15,13 +15,9 @@ import numpy as np
 from nas_mask.base.errors import UserError
 from nas_mask.base.progress import log
 from nas_mask.data.images import DamagedImageError, load_image
-from nas_mask.data.readers.tree import Tree, is_image
+from nas_mask.data.readers.tree import VIDEO_SUFFIXES, Tree, is_image
 from nas_mask.deploy.pipeline import ordered_map, worker_count
 
-VIDEO_SUFFIXES = (
-    ".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts",
-    ".webm", ".wmv",
-)  # fmt: skip
 STREAM_NAME = "camera"  # a stream's address may hold a password, so it is never shown
 STALL_SECONDS = 2.0  # without a frame, after which a live signal counts as lost
 _RETRY_SECONDS = 0.5

@@ -41,16 +41,12 @@ def coco_ids(dataset: Dataset, images: np.ndarray) -> tuple[list[int | str], Ids
 
 def _claims(head: bytes) -> bool:
     # An empty one is a failed export, and must not pass for a missing split.
-    if not head.strip():
+    if not head:
         return True
     keys = set(_KEY.findall(head))
     # Label Studio's notes.json holds categories alone.
     is_notes = keys == {b"categories"} and len(head) < HEAD_BYTES // 2
-    return (
-        bool(keys)
-        and not is_notes
-        and not head.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"[")
-    )
+    return bool(keys) and not is_notes and not head.startswith(b"[")
 
 
 def _read(tree: Tree, paths: list[str]) -> Listing:

@@ -14,8 +14,7 @@ _HAS_BOXES = re.compile(rb'"coordinates"\s*:\s*\{|"annotations?"\s*:\s*\[\s*\]')
 
 
 def _claims(head: bytes) -> bool:
-    start = head.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    return bool(_NAMES_IMAGE.match(start) and _HAS_BOXES.search(start))
+    return bool(_NAMES_IMAGE.match(head) and _HAS_BOXES.search(head))
 
 
 def _read(tree: Tree, paths: list[str]) -> Listing:

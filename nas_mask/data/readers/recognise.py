@@ -15,7 +15,7 @@ from nas_mask.data.readers.descriptor import DESCRIPTOR_SUFFIXES, find_descripto
 from nas_mask.data.readers.label_studio import LABEL_STUDIO
 from nas_mask.data.readers.labelme import LABELME
 from nas_mask.data.readers.listing import Listing, split_named
-from nas_mask.data.readers.tree import Tree, is_image, loose_name, stem
+from nas_mask.data.readers.tree import VIDEO_SUFFIXES, Tree, is_image, loose_name, stem
 from nas_mask.data.readers.voc import VOC
 from nas_mask.data.readers.yolo import YOLO, read_yolo
 
@@ -33,7 +33,6 @@ READERS = {
 LABEL_FORMATS = tuple(READERS)
 # People convert to these for training, and leave the tool's own files lying beside them.
 _PREFERRED = ("voc", "yolo", "coco")
-_VIDEO_SUFFIXES = (".mp4", ".mov", ".avi", ".mkv", ".webm", ".m4v")
 # Formats that are not read, by a word in their files.
 _OTHERS = {
     b'"shape_attributes"': "VGG Image Annotator",
@@ -67,7 +66,7 @@ def read_labels(path: Path, label_format: str | None) -> tuple[Tree, Listing]:
             )
         tree = tree if tree.images() else Tree(path.parent.parent)
         listing = READERS[name].read(tree, [str(path)])
-    if videos := tree.ending(*_VIDEO_SUFFIXES):
+    if videos := tree.ending(*VIDEO_SUFFIXES):
         cause = f"a dataset's images are read, but not its videos ({len(videos)})"
         tree.report(videos[0], "video not read", cause)
     return tree, listing

@@ -17,6 +17,11 @@ from nas_mask.data.readers.listing import HEAD_BYTES, split_named
 MAX_FILES = 5_000_000
 MAX_DEPTH = 32
 USUAL_FOLDERS = {"images", "jpegimages", "labels", "annotations"}
+VIDEO_SUFFIXES = (
+    ".3gp", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts",
+    ".webm", ".wmv",
+)  # fmt: skip
+_BEFORE_TEXT = b"\xef\xbb\xbf\xff\xfe \t\r\n"
 _UPLOAD_PREFIX = re.compile(r"^([0-9a-f]{8})(?:-|__)")
 
 
@@ -145,10 +150,13 @@ class Tree:
         return index
 
     def head(self, path: str) -> bytes:
-        """A file's first bytes. Zeros are left out, so that UTF-16 is recognised and refused."""
+        """A file's first bytes, after any byte-order mark and blank space.
+
+        Zeros are left out, so that UTF-16 is recognised and refused.
+        """
         try:
             with open(self.witness(path), "rb") as file:
-                return file.read(HEAD_BYTES).replace(b"\0", b"")
+                return file.read(HEAD_BYTES).replace(b"\0", b"").lstrip(_BEFORE_TEXT)
         except OSError as error:
             raise UserError(f"{path}: cannot be read ({error.strerror})") from error
 
