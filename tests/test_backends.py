@@ -23,6 +23,8 @@ from nas_mask.data.letterbox import Canvas, to_input, to_pixels
 from nas_mask.data.shape import InputShape
 from nas_mask.deploy.backends import BACKENDS, backend_name
 from nas_mask.deploy.backends.onnx import OnnxRuntime
+from nas_mask.deploy.backends.pytorch import TorchRuntime
+from nas_mask.deploy.convert.onnx_graphs import quick_graph
 from nas_mask.deploy.convert.source import ExportSource
 from nas_mask.deploy.detector import Detector, prepared
 from nas_mask.deploy.evaluation import detect_quantised, detect_split, score_split
@@ -98,6 +100,19 @@ def test_a_runtime_computes_what_torch_does(design, name):
         np.testing.assert_allclose(got, wanted, atol=tolerance, rtol=tolerance)
     if name == "onnx" and not source.quick:
         check_tensorrts_rules(source.onnx())
+
+
+def test_candidates_are_timed_even_if_torch_drops_its_tracing_exporter(monkeypatch):
+    def export(*arguments, dynamo, **options):
+        if not dynamo:
+            raise NotImplementedError
+        return real(*arguments, **options)
+
+    real = torch.onnx.export
+    monkeypatch.setattr(torch.onnx, "export", export)
+    network, canvas = lively_model().network, to_input(photo(1, 64, 64), InputShape(64, 64))
+    got, wanted = OnnxRuntime(quick_graph(network))(canvas), TorchRuntime(network)(canvas)
+    np.testing.assert_allclose(got[0], wanted[0], atol=1e-3)
 
 
 def check_tensorrts_rules(model):

@@ -19,14 +19,16 @@ def time_in_turns(
     """Milliseconds per call. The calls take turns, so that a slow spell touches them all alike."""
     samples: list[list[float]] = [[] for _ in calls]
     end, rounds = clock() + seconds_each * len(calls), 0
+    slow = seconds_each / _MIN_ROUNDS
     while rounds < _MIN_ROUNDS or clock() < end:
         rounds += 1
         for call, own in zip(calls, samples, strict=True):
-            call()  # refills the processor's caches after the others' turn
+            if not own or own[-1] <= slow:
+                call()  # refills the processor's caches, which a slow call hardly notices
             for _ in range(_BURST):
                 start = clock()
                 call()
                 own.append(clock() - start)
-                if own[-1] > seconds_each / _MIN_ROUNDS:
+                if own[-1] > slow:
                     break
     return [1000 * float(np.quantile(own, _QUANTILE)) for own in samples]

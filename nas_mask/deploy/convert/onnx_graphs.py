@@ -50,8 +50,11 @@ def _arguments(network: Network, batch: int = 1) -> dict[str, Any]:
 def quick_graph(network: Network) -> bytes:
     """For timing candidates: the tracing exporter is twenty times faster, but deprecated."""
     content: Any = io.BytesIO()
-    with hushed():
-        torch.onnx.export(**_arguments(network), f=content, dynamo=False)
+    try:
+        with hushed():
+            torch.onnx.export(**_arguments(network), f=content, dynamo=False)
+    except (TypeError, NotImplementedError, ImportError):  # a torch that has dropped it
+        return bytes(shipped_graph(network).SerializeToString())
     return bytes(content.getvalue())
 
 
