@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from helpers import TINY, shape
+from helpers import TINY, how_many, shape
 from torchvision import ops
 
 from nas_mask.data.demo import draw_dataset
@@ -10,7 +10,7 @@ from nas_mask.data.index import read_dataset
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.decoding import HEADS
-from nas_mask.models.presets import load_architecture
+from nas_mask.models.presets import PRESETS
 from nas_mask.training.assigners import ASSIGNERS, Targets
 from nas_mask.training.fitting import fit
 from nas_mask.training.loss import DetectionLoss
@@ -55,7 +55,9 @@ def test_presets_overfit_a_few_images(preset, few, tmp_path):
     own = Recipe() if preset == "nano" else paper_recipe(preset).recipe
     losses = own.model_dump(include={"box_loss", "score_loss", "label_smoothing"})
     recipe = Recipe(**STILL, **losses, lr=0.005)
-    assert overfit(load_architecture(preset, 96), recipe, few, tmp_path, steps=220)[0] > 0.8
+    width = 1 if preset in ("nano", "db-yolo") else how_many(0.25, 1)  # the others are huge
+    architecture = Architecture.parse(PRESETS[preset] | {"size": 96, "width": width})
+    assert overfit(architecture, recipe, few, tmp_path, steps=220)[0] > 0.8
 
 
 @pytest.mark.parametrize(
