@@ -33,14 +33,16 @@ def freshly(path: Path | str, action: Callable[[], _T]) -> _T:
     try:
         return retrying(action)
     except FileNotFoundError:
-        _revalidate(os.path.dirname(os.path.abspath(path)))
+        folder = os.path.dirname(os.path.abspath(path))
+        with suppress(OSError):  # the second try reports what is wrong
+            freshly(folder, lambda: _ask_server(folder))
         return retrying(action)
 
 
 def exists_now(path: Path) -> bool:
-    """`path.exists()`, for a file that another machine may just have made."""
+    """`path.exists()`, for a file that another machine may just have made or removed."""
     try:
-        freshly(path, path.stat)
+        freshly(path, lambda: _ask_server(path))
     except (FileNotFoundError, NotADirectoryError):
         return False
     return True
@@ -54,9 +56,7 @@ def list_now(folder: Path) -> list[str]:
         return []
 
 
-def _revalidate(folder: str) -> None:
-    def reopen() -> None:
-        os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
-
-    with suppress(OSError):  # the caller's second try reports what is wrong
-        freshly(folder, reopen) if folder != os.path.dirname(folder) else reopen()
+def _ask_server(path: Path | str) -> None:
+    """Opening does, where `stat` is answered from the cache."""
+    with suppress(PermissionError):
+        os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))

@@ -90,9 +90,9 @@ class Matches(NamedTuple):
         images, outcomes = self.images[order], self.outcomes.take(order, axis=0)
         # Precision only rises at a hit, so misses matter only through a running count.
         rows, columns = np.divmod(np.flatnonzero(outcomes), outcomes.shape[1])
-        kinds = outcomes[rows, columns]
+        is_hit = outcomes[rows, columns] == HIT
         layouts = [
-            _Layout.of(*(rows[(columns == n) & (kinds == k)] for k in (HIT, IGNORED)), starts)
+            _Layout.of(rows[(columns == n) & is_hit], rows[(columns == n) & ~is_hit], starts)
             for n in range(outcomes.shape[1])
         ]
         repeats, totals = repeats.astype(np.int32), np.maximum(totals, 1)
