@@ -10,11 +10,14 @@ import hashlib
 import io
 import os
 import random
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
 
 _stat, _listdir, _mkdir, _os_open = os.stat, os.listdir, os.mkdir, os.open
+# Leases and JSON files, but not a writer's own scratch files.
+_SHARED = re.compile(r"/open/(?!\.[0-9a-f]{8}\.)[^/]+$|/[^./][^/]*\.json$")
 
 
 def node_environment(root, home, stale):
@@ -83,7 +86,7 @@ def mount(root, home, stale, patch=setattr):
             if opens and os.access(f"{path}/.", os.F_OK):
                 with suppress(OSError):
                     forget(path, _listdir(notes_on(path)))
-            elif (folder.endswith("/open") or name.endswith(".json")) and dice.random() < stale:
+            elif _SHARED.search(path) and dice.random() < stale:
                 note(b"s")
                 raise OSError(errno.ESTALE, os.strerror(errno.ESTALE), path)
             return real(*arguments, **options)

@@ -1,12 +1,13 @@
 """Searches through a real PostgreSQL server and a real Slurm."""
 
+import re
 import subprocess
 from pathlib import Path
 
 import optuna
 import pytest
 import services
-from helpers import cli, cli_json, finish, start, wait_for
+from helpers import cli, cli_json, finish, put, start, wait_for
 from services import PASSWORD, queue
 
 from nas_mask import api
@@ -119,8 +120,10 @@ def test_a_warned_job_saves_requeues_and_finishes(faces, tiny_space, tmp_path, m
     assert [record.state for record in Run(tmp_path).records()] == ["complete"]
 
 
-def test_a_dry_run_shows_the_job_and_options_stay_words(run):
+def test_a_dry_run_shows_the_job_and_options_stay_words(run, tmp_path, monkeypatch):
     pytest.importorskip("submitit")
+    put(tmp_path / "bin/sinfo", "#!/bin/sh\necho 16000; echo 64000").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
     shown = api.submit(
         run, workers=3, gpus=2, time="2h", partition="gpu", account="lab", dry_run=True
     )
@@ -131,8 +134,12 @@ def test_a_dry_run_shows_the_job_and_options_stay_words(run):
         "--partition=gpu",
         "--account=lab",
         "--requeue",
+        "--mem=37G",
     ):
         assert f"#SBATCH {line}" in shown.script
+    assert re.search("^srun .*--cpus-per-task=12", shown.script, re.MULTILINE)
+    assert "--mem=62G" in api.submit(run, gpus=8, dry_run=True).script  # all that a node has
+    assert "--mem" not in api.submit(run, memory_gb=0, dry_run=True).script
     assert not shown.jobs and not Path(run, "slurm").exists()
     with pytest.raises(UserError, match="partition"):
         api.submit(run, partition="gpu\necho", dry_run=True)

@@ -38,7 +38,7 @@ from nas_mask.jobs.job import Job
 from nas_mask.search.run import Run
 
 OFTEN = {"NAS_MASK_SAVE_SECONDS": 0.05}
-TRIALS_LIMIT = 250 * 2**20  # one tiny training fits, and two seldom do
+TRIALS_LIMIT = 130 * 2**20  # one tiny training fits, and two seldom do
 
 
 @pytest.fixture
@@ -246,6 +246,7 @@ def enforce_memory_limit(workers, stopped, kills):
         for worker in list(workers):
             with suppress(psutil.Error):
                 used = {own: own.memory_full_info().uss for own in trial_processes(worker.pid)}
+                used = {own: size for own, size in used.items() if size > TRIALS_LIMIT / 3}
                 if len(used) > 1 and sum(used.values()) > TRIALS_LIMIT:
                     max(used, key=used.get).kill()
                     kills.append(worker.pid)
@@ -303,7 +304,7 @@ def test_random_kills_on_nfs_and_short_of_memory_lose_repeat_and_blame_nothing(s
     assert {record.state for record in records} == {"complete"} and " failed:" not in said
     assert not list(run.glob("*/*/.lease-*")) and not Board(run).leases()
     missing, stale = map(sum, zip(*(fake_nfs.injected(tmp_path / n) for n in "ab"), strict=True))
-    assert stale
+    assert stale and (memory_kills or kills < 10)
     print(
         f"{kills - freezes} kills, {freezes} freezes, {len(memory_kills)} kills for memory, "
         f"{missing} false misses, {stale} stale handles: {api.status(run).trials}"

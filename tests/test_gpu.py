@@ -22,6 +22,7 @@ from nas_mask import api
 from nas_mask.data.cache import ImageCache
 from nas_mask.data.sampling import Sampler
 from nas_mask.deploy.backends.pytorch import TorchRuntime
+from nas_mask.jobs.memory import training_bytes
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.decoding import HEADS
@@ -116,6 +117,26 @@ def test_a_search_packs_trials_and_survives_running_out_of_memory(faces, tmp_pat
     status = api.status(tmp_path / "run")
     assert status.trials.complete == 6 and status.failures[0].cause.startswith("out of memory")
     assert {entry.device for entry in best} == {torch.cuda.get_device_name()}
+
+
+def test_doctor_finds_each_gpu_sound_and_knows_its_memory():
+    found = [check for check in api.doctor(device="cuda").checks if check.name == "gpus"]
+    assert len(found) >= torch.cuda.device_count() and {check.level for check in found} == {"ok"}
+    assert torch.cuda.get_device_name() in found[0].detail and "GiB free" in found[0].detail
+
+
+@pytest.mark.parametrize("preset", ["nano", "smd-yolo", "yolov4"])
+def test_the_estimate_of_memory_covers_a_graphed_training(preset, dataset):
+    architecture, recipe = load_architecture(preset, 128), Recipe(crops=False, batch=64)
+    model = Model.for_data(architecture, dataset, dataset.splits["train"])
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_reserved()
+    losses_of(model, recipe, dataset, True, 6)
+    peak = torch.cuda.max_memory_reserved() - before
+    estimate = training_bytes(architecture, recipe, dataset, "cuda")
+    print(f"{preset}: estimated {estimate / 2**20:.0f} MiB, reserved {peak / 2**20:.0f} MiB")
+    assert peak < estimate + 2**28 < 8 * peak + 2**28
 
 
 def test_reported_latency_is_the_wall_time_of_synchronised_calls():

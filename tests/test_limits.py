@@ -186,7 +186,7 @@ def test_visible_gpus_and_slices_are_found(visible, expected, driver):
         assert gpu.exclusive == (gpu.name == "new")
 
 
-def test_the_estimate_of_memory_covers_what_a_real_step_keeps():
+def test_the_estimate_of_memory_covers_what_a_real_step_keeps(dataset):
     architecture, kept = load_architecture("nano", 160), {}
     network = api.Network(architecture, 3)
 
@@ -196,7 +196,10 @@ def test_the_estimate_of_memory_covers_what_a_real_step_keeps():
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         network(torch.zeros(16, 3, 160, 160))
-    assert 1.3 < training_bytes(architecture, 16, 3) / sum(kept.values()) < 3
+    whole = training_bytes(architecture, api.Recipe(batch=16, crops=False), dataset)
+    assert 1.3 < whole / sum(kept.values()) < 3
+    cropped = training_bytes(architecture, api.Recipe(batch=16, crop_size=64), dataset)
+    assert cropped < whole / 3
 
 
 def test_a_named_cache_and_the_demo_follow_the_umask_and_lost_files_return(tmp_path, monkeypatch):

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.letterbox import fitted_sizes
+from nas_mask.data.sampling import crop_side
 from nas_mask.jobs.job import Job
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.network import Network
@@ -20,6 +22,7 @@ _WEIGHT_COPIES = 8  # weights, gradients, optimiser, average, and those being sc
 _WORKING_SPACE = 1.5  # gradients, kernels' buffers and gaps, as a factor on the activations
 _OUTPUT_COPIES = 6  # in the loss
 _PIXEL_BYTES = 48  # for painting a canvas
+_SCORED_AS_TRAINED = {"cuda": 8, "cpu": 1}  # a batch in scoring takes what so many images do
 _PROBE = (2, 3, 64, 64)
 _RESIDENT_SHARE = 0.4  # of a GPU, for the decoded images of all its trials; see `Batches`
 
@@ -29,17 +32,27 @@ def memory_needed(root: Path, folder: Path, placement: Placement, room: int) -> 
     job, need = Job.load(folder), _PROCESS[placement.device]
     if job.kind == "measure":
         return need
-    architecture = Architecture.parse(job.spec.architecture)
+    architecture, recipe = Architecture.parse(job.spec.architecture), Recipe.parse(job.spec.recipe)
     dataset = Dataset.load(root / job.spec.dataset)
-    need += training_bytes(architecture, Recipe.parse(job.spec.recipe).batch, len(dataset.classes))
+    need += training_bytes(architecture, recipe, dataset, placement.device)
     if placement.device == "cuda":
         images = 4 * int(fitted_sizes(dataset.sizes, architecture.size).prod(axis=1).sum())
         need += min(images, int(_RESIDENT_SHARE * room / placement.neighbours))
     return need
 
 
-def training_bytes(architecture: Architecture, batch: int, classes: int) -> int:
-    """In float32 on whole canvases, from what a tiny input leaves for the backward pass."""
+def training_bytes(
+    architecture: Architecture, recipe: Recipe, dataset: Dataset, device: str = "cpu"
+) -> int:
+    """In float32, scaled up from what a tiny input leaves for the backward pass."""
+    size, classes = architecture.size, len(dataset.classes)
+    canvas = size.area
+    if recipe.crops:
+        side = recipe.crop_size or crop_side(
+            dataset.box_shapes(np.arange(len(dataset.files)), size)
+        )
+        canvas = min(side, size.width) * min(side, size.height)
+    pixels = max(recipe.batch * canvas, _SCORED_AS_TRAINED[device] * size.area)
     with torch.random.fork_rng(devices=[]):
         network = Network(architecture, classes).train()
     kept: dict[int, Tensor] = {}
@@ -55,4 +68,4 @@ def training_bytes(architecture: Architecture, batch: int, classes: int) -> int:
     )
     probed = _WORKING_SPACE * activations + _OUTPUT_COPIES * sum(own.nbytes for own in maps)
     per_pixel = probed / (_PROBE[0] * _PROBE[2] * _PROBE[3]) + _PIXEL_BYTES
-    return int(per_pixel * batch * architecture.size.area + _WEIGHT_COPIES * sum(weights.values()))
+    return int(per_pixel * pixels + _WEIGHT_COPIES * sum(weights.values()))

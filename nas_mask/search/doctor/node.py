@@ -90,8 +90,8 @@ def check_slots(run: Run | None, device: str) -> Iterator[Finding]:
         yield "ok", said
         return
     architecture, recipe = Space.parse(run.experiment.space).example()
-    needed = training_bytes(architecture, recipe.batch, len(run.dataset.classes))
-    said += f"; the first candidate needs about {gib(needed)}"
+    needed = training_bytes(architecture, recipe, run.searched, "cuda" if gpus else "cpu")
+    said += f"; the first candidate's tensors need about {gib(needed)}"
     yield ("warning", f"{said}, so ask for more memory") if room and needed > room else ("ok", said)
 
 
