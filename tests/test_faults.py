@@ -38,7 +38,7 @@ from nas_mask.jobs.job import Job
 from nas_mask.search.run import Run
 
 OFTEN = {"NAS_MASK_SAVE_SECONDS": 0.05}
-TRIALS_LIMIT = 130 * 2**20  # one tiny training fits, and two seldom do
+TRIALS_LIMIT = 100 * 2**20  # a tiny training has about 60 MiB of its own, and a waiting one 30
 
 
 @pytest.fixture
@@ -246,7 +246,7 @@ def enforce_memory_limit(workers, stopped, kills):
         for worker in list(workers):
             with suppress(psutil.Error):
                 used = {own: own.memory_full_info().uss for own in trial_processes(worker.pid)}
-                used = {own: size for own, size in used.items() if size > TRIALS_LIMIT / 3}
+                used = {own: size for own, size in used.items() if size > 0.4 * TRIALS_LIMIT}
                 if len(used) > 1 and sum(used.values()) > TRIALS_LIMIT:
                     max(used, key=used.get).kill()
                     kills.append(worker.pid)

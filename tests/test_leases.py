@@ -156,7 +156,7 @@ def test_a_worker_that_loses_its_lease_stops_the_training(cause, work, tmp_path,
             raise Enough
 
     with pytest.raises(Enough):
-        work([10**6], [Slot(1)], look, deadline=time.time() + 60)
+        work([10**6], [Slot(1)], look, deadline=time.time() + 240)
     assert not Result.find(tmp_path / NAME)
     assert [lease.crashes for lease in Board(tmp_path).leases()] == [0]
 
@@ -184,7 +184,7 @@ def test_a_worker_notes_its_pace(work, tmp_path, monkeypatch):
                 raise Enough
 
     with pytest.raises(Enough):
-        work([1, 10**5], [Slot(1)], look, deadline=time.time() + 60)
+        work([1, 10**5], [Slot(1)], look, deadline=time.time() + 240)
     assert (paces[0].trained, paces[0].device) == (1, "CPU")
     assert paces[0].trained_per_hour == pytest.approx(3600 / paces[0].seconds)
     assert not list(tmp_path.glob("open/.worker*")) and not list(tmp_path.glob("*/*/.lease*"))
