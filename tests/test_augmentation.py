@@ -119,3 +119,11 @@ def test_streaming_gives_the_same_batches(discs, monkeypatch):
     resident = Batches(*sampler(discs), CPU).at(3, 0).images(Augmentation())
     monkeypatch.setattr(cache_module, "RESIDENT_LIMIT", 0)
     assert torch.equal(Batches(*sampler(discs), CPU).at(3, 0).images(Augmentation()), resident)
+
+
+def test_whole_images_after_crops_come_in_batches_of_as_many_pixels(discs):
+    planner = sampler(discs, size=256, crop_size=128, crops_until=0.5)[0]
+    cropped, whole = planner.plan(0, 0), planner.plan(1, 0.5)
+    assert (cropped.canvas, cropped.views.shape[1]) == (shape(128), 16)
+    assert (whole.canvas, whole.views.shape[1]) == (shape(256), 4)
+    assert whole.targets[..., 0].max() == 3

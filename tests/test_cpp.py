@@ -12,6 +12,7 @@ from runtimes import lively_model
 from nas_mask.deploy.backends.ncnn import NcnnRuntime
 from nas_mask.deploy.convert.ncnn_files import write_ncnn
 from nas_mask.deploy.detector import Detector
+from nas_mask.models.decoding import HEADS
 
 NCNN = os.environ.get("NAS_MASK_NCNN_PREFIX")
 pytestmark = pytest.mark.skipif(not NCNN, reason="needs libncnn; run scripts/check-ncnn-cpp")
@@ -45,7 +46,7 @@ def program(tmp_path_factory):
     return source.with_suffix("")
 
 
-@pytest.mark.parametrize("head", ["anchor_free", "objectness", "yolov4", "yolov5"])
+@pytest.mark.parametrize("head", HEADS)
 def test_the_manuals_cpp_gives_our_detections(head, program, tmp_path):
     model = lively_model(head=head, size="96x64", voting=head != "yolov4")
     param = tmp_path / "model.param"

@@ -158,9 +158,11 @@ def run_example(folder, model, image):
     [
         ("anchor_free", "ncnn"),
         ("objectness", "onnx"),
+        ("distribution", "onnx"),
+        ("distribution", "onnx-e2e"),
         ("yolov4", "ncnn"),
-        ("yolov5", "onnx-e2e"),
-        *how_many([], [("yolov5", "ncnn"), ("yolov4", "litert"), ("anchor_free", "onnx-e2e")]),
+        ("yolov5", "onnx"),
+        *how_many([], [("yolov5", "onnx-e2e"), ("yolov4", "litert"), ("anchor_free", "onnx-e2e")]),
     ],
 )
 def test_the_example_runs_without_torch_or_nas_mask(head, name, tmp_path):

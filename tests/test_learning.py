@@ -1,5 +1,6 @@
 """Losses, optimisers, and that networks learn."""
 
+import numpy as np
 import pytest
 import torch
 from helpers import TINY, how_many, shape
@@ -9,11 +10,11 @@ from nas_mask.data.demo import draw_dataset
 from nas_mask.data.index import read_dataset
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
-from nas_mask.models.decoding import HEADS
+from nas_mask.models.decoding import BINS, HEADS, decode_boxes
 from nas_mask.models.presets import PRESETS
 from nas_mask.training.assigners import ASSIGNERS, Targets
 from nas_mask.training.fitting import fit
-from nas_mask.training.loss import DetectionLoss
+from nas_mask.training.loss import DetectionLoss, _bin_loss
 from nas_mask.training.module import DetectorModule
 from nas_mask.training.optimizers import orthogonalise, rate_factor
 from nas_mask.training.overlap import box_loss
@@ -73,7 +74,7 @@ def test_presets_overfit_a_few_images(preset, few, tmp_path):
         ("yolov4", {"box_loss": "giou", "label_smoothing": 0.05, "schedule": "steps"}),
         ("yolov4", {"box_loss": "eiou", "score_loss": "focal", "average": False}),
         ("yolov5", {"box_loss": "ciou", "score_loss": "focal", "schedule": "linear"}),
-        ("yolov5", {"box_loss": "giou"}),
+        ("distribution", {"box_loss": "giou"}),
     ],
     ids=str,
 )
@@ -99,8 +100,9 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(few, tmp_path):
 def test_a_class_that_a_source_does_not_label_is_no_background_there(head):
     """Every prior is sure of an object of class b, and only the top left cell lacks b's labels."""
     signature = Model.untrained(Architecture.parse(TINY | {"head": head}), ("a", "b")).signature
-    values = torch.tensor([0, 0, 0, 0, *[6.0] * HEADS[head].objectness, -6.0, 6])
-    values = values.repeat(HEADS[head].priors_per_cell).view(1, -1, 1, 1)
+    kind = HEADS[head]
+    values = torch.tensor([*[0] * kind.first_score, *[6.0] * kind.objectness, -6.0, 6])
+    values = values.repeat(kind.priors_per_cell).view(1, -1, 1, 1)
     maps = [values.repeat(1, 1, 64 // s, 96 // s).requires_grad_() for s in signature.strides]
     labelled = torch.ones(1, 2, 3, 2, dtype=torch.bool)
     labelled[0, 0, 0, 1] = False
@@ -125,6 +127,22 @@ def test_box_losses_agree_with_torchvision(kind, oracle):
     corners = torch.rand(2, 200, 2) * 30
     first, second = torch.cat([corners, corners + 1 + torch.rand(2, 200, 2) * 30], dim=2)
     torch.testing.assert_close(box_loss(first.T, second.T, kind), oracle(first, second))
+
+
+@pytest.mark.quick
+def test_the_bin_loss_is_least_where_the_distribution_decodes_to_the_true_box():
+    torch.manual_seed(0)
+    priors = torch.tensor([100.0, 60, 8, 20, 20]).expand(50, 1, 5)
+    reach = torch.rand(50, 4) ** 3 * 150 + torch.tensor([-4, -4, 5, 5])
+    corners = priors[:, 0, [0, 1, 0, 1]] + reach * torch.tensor([-1, -1, 1, 1])
+    logits = torch.zeros(50, 1, 4 * BINS, requires_grad=True)
+    _bin_loss(logits, corners, priors).sum().backward()
+    # The gradient of a cross-entropy is the prediction less the aim.
+    aims = (1 / BINS - 4 * logits.grad).clamp(min=1e-12)
+    assert ((aims > 1e-4).view(-1, BINS).sum(1) <= 2).all()
+    for xp, values, table in ((torch, aims, priors), (np, aims.numpy(), priors.numpy())):
+        decoded = decode_boxes(xp, xp.log(values), table, HEADS["distribution"])
+        np.testing.assert_allclose(decoded[:, 0], corners, atol=0.01)
 
 
 def test_eiou_by_hand():

@@ -1,8 +1,8 @@
-"""What versions 0.1.0, 0.2.0 and 0.3.0 wrote still opens.
+"""What versions 0.1.0 to 0.4.0 wrote still opens.
 
 Each archive holds drawn faces, a space that extends `default`, and a run on them with two finished
 trials, a finalist and a third trial that was stopped midway. `front.json` is what `front` printed.
-That of 0.3.0 has no splits on disk, merges two classes, and also holds a stopped `train --init`.
+From 0.3.0 they have no splits on disk and merge two classes. That one also has a stopped `train`.
 """
 
 import json
@@ -20,7 +20,12 @@ from nas_mask.base.files import read_json, write_json
 from nas_mask.jobs.job import Result
 from nas_mask.search.run import Run
 
-STRATEGIES = {"format1": "tpe", "format2": "halving", "format2-0.3": "halving"}
+STRATEGIES = {
+    "format1": "tpe",
+    "format2": "halving",
+    "format2-0.3": "halving",
+    "format3": "halving",
+}
 _SERVE = """
 import json, sys, helpers
 for line in sys.stdin:
@@ -92,7 +97,7 @@ def test_a_later_version_resumes_it_and_repeats_nothing(old, later_version):
     trials = opened.trials()
     assert "novelty" in trials[-1].latest.job.spec.recipe
     assert len({tuple(trial.choices.items()) for trial in trials}) == len(trials)
-    assert api.status(run).trials.complete == 4 and read_json(run / "run.json")["format"] == 3
+    assert api.status(run).trials.complete == 4 and read_json(run / "run.json")["format"] == 4
     assert all(path.read_bytes() == content for path, content in kept.items())
     rows = (run / "trials/0002/metrics.csv").read_text().splitlines()[1:]
     assert log and [row.rstrip(",") for row in rows[: len(log)]] == log

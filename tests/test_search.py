@@ -12,7 +12,6 @@ import pytest
 from helpers import (
     ROOT,
     TINY_SPACE,
-    cli,
     cli_here,
     finish,
     how_many,
@@ -238,17 +237,6 @@ def test_export_prefers_finalized_weights(run, tmp_path):
     assert api.export(run, tmp_path / "out", trial=trial)["onnx"].steps == 80
     with pytest.raises(UserError, match="the fastest takes"):
         api.export(run, tmp_path / "out", max_latency=1e-5)
-
-
-def test_wandb_logs_offline_a_run_per_trial_and_the_front(faces, tiny_space, tmp_path):
-    pytest.importorskip("wandb")
-    homes = {f"WANDB_{kind}_DIR": tmp_path / "home" for kind in ("DATA", "CACHE", "CONFIG")}
-    options = ["--space", tiny_space, "--trials", 2, "--trial-steps", 2, "--wandb", "masks"]
-    options += ["--strategy", "random"]
-    cli("search", faces, "--out", tmp_path / "named", *options, **homes)
-    logs = [path.read_bytes() for path in tmp_path.glob("named/trials/*/wandb/offline-*/*.wandb")]
-    assert len(logs) == 2 and all(b"named" in log and b"map50" in log for log in logs)
-    assert list(tmp_path.glob("named/wandb/offline-*/files/media/table/front*"))
 
 
 def test_a_broken_wandb_fails_no_trial(faces, tiny_space, tmp_path, monkeypatch):

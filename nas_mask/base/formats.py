@@ -15,6 +15,9 @@ from nas_mask.base.values import Value
 
 Content = dict[str, Any]
 
+# Up to version 0.4, a pretrained backbone was trained like any other.
+_WHOLE_BACKBONE_TRAINS = {"backbone_lr": 1.0, "frozen_stride": 0}
+
 
 def _unchanged(content: Content) -> Content:
     return content
@@ -23,6 +26,22 @@ def _unchanged(content: Content) -> Content:
 def _run_without_shipped_spaces(run: Content) -> Content:
     run.pop("shipped", None)
     return run | {"has_ledger": False}
+
+
+def _run_with_pretrained_recipe(run: Content) -> Content:
+    space = run.get("experiment", {}).get("space")
+    if isinstance(space, dict):
+        choices = [fields for axis in space["axes"].values() for fields in axis.values()]
+        if any(fields.get("pretrained") for fields in (space["base"], *choices)):
+            space["base"] |= _WHOLE_BACKBONE_TRAINS
+    return run
+
+
+def _job_with_pretrained_recipe(job: Content) -> Content:
+    spec = job.get("spec", {})
+    if spec.get("architecture", {}).get("pretrained"):
+        spec["recipe"] |= _WHOLE_BACKBONE_TRAINS
+    return job
 
 
 def _job_with_spec_and_kind(job: Content) -> Content:
@@ -63,8 +82,8 @@ def _comparison_with_narrow_intervals(comparison: Content) -> Content:
 
 # The steps from version 1 on, so today's version is one more than their number.
 MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
-    "run": [_unchanged, _run_without_shipped_spaces],
-    "job": [_job_with_spec_and_kind],
+    "run": [_unchanged, _run_without_shipped_spaces, _run_with_pretrained_recipe],
+    "job": [_job_with_spec_and_kind, _job_with_pretrained_recipe],
     "result": [_result_with_typed_failure],
     "comparison": [_comparison_with_narrow_intervals],
     "budget": [],

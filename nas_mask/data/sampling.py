@@ -79,19 +79,25 @@ class Sampler:
         cropping = self._settings.crops and progress < self._settings.crops_until
         return self.crop if cropping else self._cache.shape
 
+    def batch_at(self, progress: float) -> int:
+        """The whole images that follow crops come in smaller batches, of about as many pixels."""
+        share = self.crop.area / self.canvas_at(progress).area if self._settings.crops else 1
+        return max(min(2, self._settings.batch), round(share * self._settings.batch))
+
     def plan(self, number: int, progress: float) -> Plan:
         """The batches from step `number * PLAN_STEPS` on, when `progress` of training is done."""
         settings = self._settings
         random = np.random.default_rng([self._seed, self._rank, number])
         cropping = settings.crops and progress < settings.crops_until
         canvas = self.canvas_at(progress)
-        canvases, cells = PLAN_STEPS * settings.batch, settings.mosaic_tiles
+        batch = self.batch_at(progress)
+        canvases, cells = PLAN_STEPS * batch, settings.mosaic_tiles
         shape = (canvases, cells)
 
         around_object = random.random(shape) >= (settings.background if settings.crops else 1)
         objects = self._draw_objects(random, shape)
         images = random.integers(len(self._images), size=shape)
-        images[:, 0] = self._in_epoch_order(number)
+        images[:, 0] = self._in_epoch_order(number, batch)
         images = np.where(around_object, self._owner[objects], images)
         linear = self._draw_linear_maps(random, shape)
         extents = np.einsum("...ij,...j", np.abs(linear), self._objects.shapes[objects])
@@ -128,7 +134,7 @@ class Sampler:
             ],
             axis=-1,
         )
-        grid = (PLAN_STEPS, settings.batch, 2, self._columns)
+        grid = (PLAN_STEPS, batch, 2, self._columns)
         shown = self._images[images].reshape(grid)
         return Plan(
             canvas,
@@ -136,7 +142,7 @@ class Sampler:
             self._cache.offsets[shown],
             colour_matrices(random, canvases, settings.colour).reshape(*grid[:2], 4, 3),
             blends.astype(np.float32).reshape(*grid[:2], 2),
-            *by_step(targets, mixed.reshape(PLAN_STEPS, settings.batch)),
+            *by_step(targets, mixed.reshape(PLAN_STEPS, batch)),
             shown,
             self._labelled(shown, mixed.reshape(grid[:2])),
         )
@@ -147,9 +153,8 @@ class Sampler:
         own = self._dataset.labelled(shown)
         return own & (np.roll(own, 1, axis=1) | ~mixed[..., None, None, None])
 
-    def _in_epoch_order(self, number: int) -> np.ndarray:
+    def _in_epoch_order(self, number: int, batch: int) -> np.ndarray:
         """One image per canvas, so that all ranks together see every image once per epoch."""
-        batch = self._settings.batch
         steps = number * PLAN_STEPS + np.arange(PLAN_STEPS)[:, None]
         places = ((steps * self._ranks + self._rank) * batch + np.arange(batch)).ravel()
         epochs, within = np.divmod(places, len(self._images))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from nas_mask.base.files import write_text
 from nas_mask.data.letterbox import GREY, PIXEL_SCALE
 from nas_mask.metrics.scores import Accuracy
-from nas_mask.models.decoding import HEADS
+from nas_mask.models.decoding import BINS, HEADS
 from nas_mask.models.detections import NMS_IOU
 from nas_mask.models.signature import Signature
 
@@ -26,7 +26,8 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 def describe(signature: Signature) -> dict[str, Any]:
     head = HEADS[signature.head]
-    values = ["tx", "ty", "tw", "th", *["objectness"] * head.objectness, "a logit per class"]
+    box = f"{BINS} logits each for left, top, right and bottom" if head.binned else "tx, ty, tw, th"
+    values = [box, *["objectness"] * head.objectness, "a logit per class"]
     provenance = signature.provenance and signature.provenance.thinned().to_json()
     return signature.to_json() | {
         "provenance": provenance,

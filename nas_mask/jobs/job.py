@@ -85,6 +85,7 @@ class Result(Stored):
     scoring_seconds: float = 0
     accuracy: Accuracy | None = None
     midway_map: float | None = None
+    converged: bool = False  # its loss levelled off, in a training that watches for that
 
     @property
     def is_transient(self) -> bool:

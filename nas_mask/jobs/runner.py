@@ -184,6 +184,7 @@ class JobRunner:
             "scoring_seconds": scored.seconds,
             "accuracy": score(scored.truths, scored.found, classes, threshold),
             "midway_map": midway_map(module, scored) if job.detailed else None,
+            "converged": module.position.last_step is not None,
             "hardware": self._hardware(),
         }
 

@@ -67,6 +67,7 @@ class Architecture(Value):
     widths: _Widths = (48, 96, 128)
     depths: Annotated[tuple[Annotated[int, Field(ge=0, le=64)], ...], _List] = (1,)
     timm: Annotated[str, AfterValidator(_timm_name)] | None = None
+    timm_blocks: Annotated[tuple[Annotated[int, Field(ge=0, le=64)], ...], _List] = ()
     pretrained: bool = False
     cross_fusion: Annotated[int, Field(ge=0, le=MAX_WIDTH)] = 0
     tail: _Layers = ()
@@ -186,6 +187,8 @@ class Architecture(Value):
             self._reset("stem", "block", "widths", "depths", "cross_fusion")
             if not self.tail:
                 self._reset("backbone_activation")
+        else:
+            self._reset("timm_blocks")
         if self.neck == "fpn":
             self._reset("down", "fusion_up", "join")
         if self.fusion_up == self.fusion:

@@ -8,12 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from nas_mask.base.errors import SurroundingsError, UserError
+from nas_mask.base.progress import log
 from nas_mask.data.letterbox import GREY, PIXEL_SCALE
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.attention import ATTENTION
 from nas_mask.models.blocks import BLOCKS
+from nas_mask.models.hub import cached_weights
 from nas_mask.models.layers import Chain, Conv
 from nas_mask.models.notation import stride_of
+
+_PROBE_SIDE = 64
 
 
 def attention_at(architecture: Architecture, site: str) -> Callable[[int], nn.Module]:
@@ -70,8 +74,18 @@ class TimmBackbone(nn.Module):
         levels = tuple(range(-architecture.heads, 0))
         # It warns that the classifier's weights go unused, which is the point.
         logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
+        # Given a file, timm does not ask the hub whether it is the newest, in every trial.
+        file = cached_weights(name) if pretrained else None
+        if pretrained and not file:
+            log.info("Downloading the pretrained weights of %s from huggingface.co.", name)
         try:
-            self.body = timm.create_model(name, pretrained, features_only=True, out_indices=levels)
+            self.body = timm.create_model(
+                name,
+                pretrained,
+                pretrained_cfg_overlay={"file": file} if file else None,
+                features_only=True,
+                out_indices=levels,
+            )
         except Exception as error:  # timm and the hub client raise many kinds
             wanted = "with its pretrained weights" if pretrained else "as a backbone"
             kind = SurroundingsError if pretrained else UserError
@@ -80,6 +94,8 @@ class TimmBackbone(nn.Module):
         if tuple(details.reduction()) != architecture.strides:
             raise UserError(f"timm model '{name}' has no features at {architecture.strides}")
         self.channels: list[int] = details.channels()
+        if architecture.timm_blocks:
+            self._trim(architecture)
         config: Any = self.body.pretrained_cfg
         mean, deviation = (torch.tensor(config[key]).view(1, 3, 1, 1) for key in ("mean", "std"))
         self.register_buffer("scale", 1 / (255 * PIXEL_SCALE * deviation), persistent=False)
@@ -87,3 +103,36 @@ class TimmBackbone(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return list(self.body(images * self.scale + self.shift))
+
+    def early_layers(self, stride: int) -> list[nn.Module]:
+        """Those that make the features of up to `stride`, in the order of the forward pass."""
+        details: Any = self.body.feature_info
+        made = [own["module"] for own in details.info if own["reduction"] <= stride]
+        layers = [
+            (name, own)
+            for name, own in self.body.named_modules()
+            if list(own.parameters(recurse=False))
+        ]
+        ends = (made[-1], made[-1].replace(".", "_")) if made else ()  # timm may flatten names
+        inside = [any(f"{name}.".startswith(f"{end}.") for end in ends) for name, _ in layers]
+        count = max((place + 1 for place, own in enumerate(inside) if own), default=0)
+        return [layer for _, layer in layers[:count]]
+
+    def _trim(self, architecture: Architecture) -> None:
+        """Keeps each stage's first blocks, whose weights still fit together without the rest."""
+        holder = getattr(self.body, "blocks", self.body)
+        stages = [own for own in holder.children() if isinstance(own, nn.Sequential)]
+        wanted = f"timm_blocks: '{architecture.timm}' has {[len(own) for own in stages]}"
+        if len(stages) != len(architecture.timm_blocks):
+            raise UserError(f"{wanted}; give a number for each of these stages")
+        for stage, count in zip(stages, architecture.timm_blocks, strict=True):
+            del stage[count:]
+        try:
+            with torch.no_grad():
+                taps = self.body.eval()(torch.zeros(1, 3, _PROBE_SIDE, _PROBE_SIDE))
+        except RuntimeError:
+            taps = []
+        self.body.train()
+        if tuple(_PROBE_SIDE // tap.shape[-1] for tap in taps) != architecture.strides:
+            raise UserError(f"{wanted}; keep the first block of every stage that a later one needs")
+        self.channels = [tap.shape[1] for tap in taps]

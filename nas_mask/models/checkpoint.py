@@ -15,12 +15,10 @@ from nas_mask.base.formats import upgrade, version_of
 from nas_mask.data.anchors import STOCK_ANCHORS, fit_anchors
 from nas_mask.data.dataset import Dataset
 from nas_mask.models.architecture import Architecture
-from nas_mask.models.decoding import HEADS
+from nas_mask.models.decoding import HEADS, PRIOR_CELLS
 from nas_mask.models.detections import detection_cap
 from nas_mask.models.network import Network
 from nas_mask.models.signature import Signature
-
-_ANCHOR_FREE_PRIOR = 2.5  # in strides
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
@@ -47,7 +45,7 @@ def make_signature(
 ) -> Signature:
     """With anchors fitted to the box `shapes`, if the head has anchors and there are shapes."""
     head = HEADS[architecture.head]
-    sides = np.repeat(architecture.strides, head.priors_per_cell) * _ANCHOR_FREE_PRIOR
+    sides = np.repeat(architecture.strides, head.priors_per_cell) * PRIOR_CELLS
     priors = np.stack([sides, sides], axis=1)
     if architecture.anchors == "stock":
         priors = np.array(STOCK_ANCHORS[len(priors)]) * max(architecture.size) / 416
@@ -79,12 +77,24 @@ class Model:
         return cls(network, make_signature(architecture, classes), {})
 
     @classmethod
-    def for_data(cls, architecture: Architecture, dataset: Dataset, images: np.ndarray) -> Self:
-        """Ready to train: anchors fitted, and pretrained weights loaded if it asks for them."""
+    def for_data(
+        cls,
+        architecture: Architecture,
+        dataset: Dataset,
+        images: np.ndarray,
+        init: "Model | None" = None,
+    ) -> Self:
+        """Ready to train: anchors fitted, and the weights of `init` or the pretrained ones."""
         shapes = dataset.box_shapes(images, architecture.size)
-        network = Network(architecture, len(dataset.classes), fetch_weights=True)
+        given = init and (init.network.architecture.timm, init.network.architecture.timm_blocks)
+        fetch = given != (architecture.timm, architecture.timm_blocks)
+        network = Network(architecture, len(dataset.classes), fetch_weights=fetch)
         signature = make_signature(architecture, dataset.classes, shapes)
-        return cls(network, signature.replace(max_detections=detection_cap(dataset)), {})
+        signature = signature.replace(max_detections=detection_cap(dataset), voting=True)
+        model = cls(network, signature, {})
+        if init:
+            model.adopt(init)
+        return model
 
     def save(self, path: Path) -> None:
         weights = {name: t.cpu().contiguous() for name, t in self.network.state_dict().items()}

@@ -8,45 +8,73 @@ import numpy as np
 from nas_mask.data.shape import InputShape
 
 Array = Any  # a NumPy array or a torch tensor; `xp` is its module
-_LARGEST_LOG = 8
+BINS = 12
+PRIOR_CELLS = 2.5  # the side of a prior that is no anchor
+_LARGEST_LOG, _LEAST_CELLS = 8, 0.05
 
 
 def sigmoid(xp: Any, x: Array) -> Array:
     return 0.5 + 0.5 * xp.tanh(0.5 * x)
 
 
-def _anchor_free(xp: Any, shift: Array, size: Array) -> tuple[Array, Array]:
-    return shift, xp.exp(size.clip(max=_LARGEST_LOG))
+def _anchor_free(xp: Any, box: Array) -> tuple[Array, Array]:
+    return box[..., :2], xp.exp(box[..., 2:].clip(max=_LARGEST_LOG))
 
 
-def _yolov4(xp: Any, shift: Array, size: Array) -> tuple[Array, Array]:
-    return sigmoid(xp, shift) - 0.5, xp.exp(size.clip(max=_LARGEST_LOG))
+def _yolov4(xp: Any, box: Array) -> tuple[Array, Array]:
+    return sigmoid(xp, box[..., :2]) - 0.5, xp.exp(box[..., 2:].clip(max=_LARGEST_LOG))
 
 
-def _yolov5(xp: Any, shift: Array, size: Array) -> tuple[Array, Array]:
-    return 2 * sigmoid(xp, shift) - 1, (2 * sigmoid(xp, size)) ** 2
+def _yolov5(xp: Any, box: Array) -> tuple[Array, Array]:
+    doubled = 2 * sigmoid(xp, box)
+    return doubled[..., :2] - 1, doubled[..., 2:] ** 2
+
+
+def bin_distances(xp: Any, like: Array) -> Array:
+    """In cells. They spread out for large boxes; a tiny box may lie beside its cell's centre."""
+    return (4 / 3) ** xp.arange(BINS, dtype=like.dtype, device=like.device) - 1.75
+
+
+def _distribution(xp: Any, box: Array) -> tuple[Array, Array]:
+    """Each edge is the mean of a distribution over distances (GFL, Li et al. 2020)."""
+    logits = box.reshape(*box.shape[:-1], 4, BINS)
+    chances = xp.exp(logits - xp.amax(logits, -1)[..., None])
+    edges = (chances * bin_distances(xp, box)).sum(-1) / chances.sum(-1)
+    before, after = edges[..., :2], edges[..., 2:]
+    return (after - before) / 2, (after + before).clip(min=_LEAST_CELLS) / PRIOR_CELLS
 
 
 class HeadKind(NamedTuple):
     anchored: bool  # three anchors a cell
     objectness: bool  # a logit after the box, by which every class's score is multiplied
-    # Raw values -> the centre's shift in cells, and the size as a multiple of the prior's.
-    unpack: Callable[[Any, Array, Array], tuple[Array, Array]]
+    # A box's raw values -> the centre's shift in cells, and the size as a multiple of the prior's.
+    unpack: Callable[[Any, Array], tuple[Array, Array]]
     formula: str  # the same in words, for those who decode an export themselves
+    binned: bool = False  # logits over `BINS` distances for each edge, in place of four numbers
 
     @property
     def priors_per_cell(self) -> int:
         return 3 if self.anchored else 1
 
     @property
+    def first_score(self) -> int:
+        return 4 * BINS if self.binned else 4
+
+    @property
     def first_class(self) -> int:
-        return 5 if self.objectness else 4
+        return self.first_score + self.objectness
 
 
 _ANCHOR_FREE = "shift = (tx, ty) and factor = exp(tw, th)."
+_DISTRIBUTION = (
+    "An edge's distance is the mean of (4/3)^k - 1.75 under the softmax of its logits k. "
+    "shift = (right - left, bottom - top) / 2 and "
+    f"factor = max({_LEAST_CELLS}, (left + right, top + bottom)) / {PRIOR_CELLS}."
+)
 HEADS = {
     "anchor_free": HeadKind(False, False, _anchor_free, _ANCHOR_FREE),
     "objectness": HeadKind(False, True, _anchor_free, _ANCHOR_FREE),
+    "distribution": HeadKind(False, True, _distribution, _DISTRIBUTION, binned=True),
     "yolov4": HeadKind(
         True, True, _yolov4, "shift = sigmoid(tx, ty) - 0.5 and factor = exp(tw, th)."
     ),
@@ -81,6 +109,6 @@ def flatten(xp: Any, maps: Sequence[Array], head: HeadKind) -> Array:
 
 def decode_boxes(xp: Any, raw: Array, priors: Array, head: HeadKind) -> Array:
     """Corners in the input's pixels, from [..., values] predictions and their [..., 5] priors."""
-    shift, size = head.unpack(xp, raw[..., :2], raw[..., 2:4])
+    shift, size = head.unpack(xp, raw[..., : head.first_score])
     centre, half = priors[..., :2] + shift * priors[..., 2:3], 0.5 * size * priors[..., 3:]
     return xp.concatenate([centre - half, centre + half], axis=-1)

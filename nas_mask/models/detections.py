@@ -42,8 +42,9 @@ def detection_cap(dataset: Dataset) -> int:
 
 def class_scores(raw: np.ndarray, signature: Signature) -> np.ndarray:
     """[priors, classes] from [priors, values]."""
-    scores = sigmoid(np, raw[:, 4:])
-    return scores[:, 1:] * scores[:, :1] if HEADS[signature.head].objectness else scores
+    head = HEADS[signature.head]
+    scores = sigmoid(np, raw[:, head.first_score :])
+    return scores[:, 1:] * scores[:, :1] if head.objectness else scores
 
 
 def detect(
@@ -53,7 +54,7 @@ def detect(
     head, priors, cap = HEADS[signature.head], signature.prior_table, signature.max_detections
     if 0 < threshold < 1:  # the logits rule out nearly all priors, with no sigmoid to pay for
         least = math.log(threshold / (1 - threshold)) - 0.01
-        logits = raw[:, 4] if head.objectness else raw[:, 4:].max(axis=1)
+        logits = raw[:, head.first_score] if head.objectness else raw[:, 4:].max(axis=1)
         (likely,) = (logits >= least).nonzero()
         if not len(likely):
             return Detections(np.empty((0, 4), np.float32), np.empty(0, np.float32), likely)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from nas_mask.models.architecture import HEAD_CONVS, Architecture
 from nas_mask.models.backbone import attention_at
-from nas_mask.models.decoding import HEADS
+from nas_mask.models.decoding import HEADS, PRIOR_CELLS, bin_distances
 from nas_mask.models.layers import Chain, Conv
 from nas_mask.models.upsampling import UPSAMPLERS
 
@@ -53,9 +53,11 @@ class Head(nn.Module):
         self.prediction = nn.Conv2d(self.convs.channels, self.channels, 1)
         nn.init.normal_(self.prediction.weight, std=0.01)
         bias = torch.zeros(kind.priors_per_cell, kind.first_class + classes)
-        bias[:, 4 : 5 if kind.objectness else None] = math.log(
-            _STARTING_SCORE / (1 - _STARTING_SCORE)
-        )
+        scores = slice(kind.first_score, kind.first_class if kind.objectness else None)
+        bias[:, scores] = math.log(_STARTING_SCORE / (1 - _STARTING_SCORE))
+        if kind.binned:  # boxes start about as large as their priors
+            apart = (bin_distances(torch, bias) - PRIOR_CELLS / 2).abs()
+            bias[:, : kind.first_score] = (-0.6 * apart).clamp(min=-5).repeat(4)
         self.prediction.bias = nn.Parameter(bias.flatten())
 
     def forward(self, x: Tensor) -> Tensor:

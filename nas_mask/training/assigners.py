@@ -121,7 +121,7 @@ class TaskAligned(Assigner):
         own_class = (self.head.first_class + targets.label).view(-1, 1, 1)
         score = values.gather(2, own_class.expand(-1, prior.shape[1], 1))[..., 0].sigmoid()
         if self.head.objectness:
-            score = score * values[..., 4].sigmoid()
+            score = score * values[..., self.head.first_score].sigmoid()
         alignment = score**self.SCORE_POWER * overlap**self.IOU_POWER
         alignment, best = alignment.topk(self.TOP, dim=1, sorted=False)
         prior, overlap = prior.gather(1, best), overlap.gather(1, best)
@@ -178,6 +178,7 @@ class AnchorRatio(Assigner):
 ASSIGNERS: dict[str, type[Assigner]] = {
     "anchor_free": TaskAligned,
     "objectness": TaskAligned,
+    "distribution": TaskAligned,
     "yolov4": BestAnchor,
     "yolov5": AnchorRatio,
 }

@@ -1,5 +1,6 @@
 """How far a training has come, by steps or by time."""
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -17,6 +18,11 @@ class Position:
     plan_progress: float = 0.0  # at the first step of the current plan
     seconds: float = 0.0
     midway_map: float | None = None
+    # Of a training that ends at convergence.
+    window_start: int = 0
+    window_loss: float = 0.0
+    loss_before: float | None = None  # the mean of the window before
+    last_step: int | None = None  # once it has converged
 
 
 class Clock:
@@ -40,7 +46,8 @@ class Clock:
         # Two more for the last step's overrun. The first steps are too slow to judge by.
         allowed -= min((scoring_steps + 2) * spent / taken, allowed / 2) if taken > 8 else 0
         share = spent / allowed if allowed > 0 else 1
-        return min(1, self._first.progress + (1 - self._first.progress) * share)
+        by_time = self._first.progress + (1 - self._first.progress) * share
+        return min(1, max(by_time, done / (self.position.last_step or math.inf)))
 
     def advance(self, progress: float) -> None:
         position = self.position

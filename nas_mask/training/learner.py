@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from nas_mask.data.shape import InputShape
+from nas_mask.models.backbone import TimmBackbone
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.network import Network
 from nas_mask.training.batches import Batch
-from nas_mask.training.hardware import fast_precision
+from nas_mask.training.hardware import fast_precision, training_format
 from nas_mask.training.loss import DetectionLoss
 from nas_mask.training.optimizers import Optimizers
 from nas_mask.training.recipe import Recipe
@@ -26,7 +27,9 @@ class Learner:
     def __init__(
         self, model: Model, recipe: Recipe, device: torch.device, may_freeze: bool
     ) -> None:
-        self.network = model.network.to(device).to(memory_format=torch.channels_last).train()
+        self._format = training_format(model.network, device)
+        self.network = model.network.to(device).to(memory_format=self._format).train()
+        self._fixed = _fix_early_layers(self.network, recipe.frozen_stride)
         self.optimizers = Optimizers(self.network, recipe, may_freeze)
         self._signature, self._recipe, self._device = model.signature, recipe, device
         self._precision = fast_precision(device)
@@ -43,7 +46,7 @@ class Learner:
         if (frozen := progress < self.optimizers.freeze_until) != self.frozen:
             self.frozen = frozen
             for module in self.network.backbone.modules():
-                if isinstance(module, torch.nn.BatchNorm2d):
+                if isinstance(module, torch.nn.BatchNorm2d) and module not in self._fixed:
                     module.train(not frozen)
 
     def step(self, batch: Batch, backward: Callable[[Tensor], None] = Tensor.backward) -> Tensor:
@@ -51,7 +54,7 @@ class Learner:
         if batch.canvas not in self._losses:
             loss = DetectionLoss(self._signature, self._recipe, batch.canvas)
             self._losses[batch.canvas] = loss.to(self._device)
-        images = batch.images(self._recipe, self._precision)
+        images = batch.images(self._recipe, self._precision).contiguous(memory_format=self._format)
         with torch.autocast(self._device.type, torch.bfloat16, self._mixed, cache_enabled=False):
             maps = self.network(images)
         losses = self._losses[batch.canvas](maps, batch.targets, batch.labelled)
@@ -78,6 +81,13 @@ class Learner:
 
     def _parts(self) -> dict[str, Any]:
         return {"network": self.network, "averaged": self.averaged, "optimizers": self.optimizers}
+
+
+def _fix_early_layers(network: Network, stride: int) -> set[torch.nn.Module]:
+    """A pretrained backbone's first layers suit any images, and are the dearest to train."""
+    if not (network.architecture.pretrained and isinstance(network.backbone, TimmBackbone)):
+        return set()
+    return {own.eval().requires_grad_(False) for own in network.backbone.early_layers(stride)}
 
 
 def _floats(network: Network) -> list[Tensor]:

@@ -24,6 +24,7 @@ from nas_mask.models.detections import Detections
 from nas_mask.training.batches import Batches
 from nas_mask.training.callbacks.scoring import Scoring
 from nas_mask.training.clock import Clock, Position
+from nas_mask.training.convergence import Convergence
 from nas_mask.training.graphs import GraphedStep
 from nas_mask.training.learner import Learner
 from nas_mask.training.placement import Placement
@@ -65,9 +66,7 @@ class DetectorModule(LightningModule):
         self._images = dataset.split(spec.train_on)
         torch.manual_seed(spec.seed)
         architecture = Architecture.parse(spec.architecture)
-        model = Model.for_data(architecture, dataset, self._images)
-        if init:
-            model.adopt(init)
+        model = Model.for_data(architecture, dataset, self._images, init)
         earlier = [init.signature.provenance] if init and init.signature.provenance else []
         seen = Provenance.of(dataset.digests[self._images], dict(data_settings or {}), earlier)
         self.network, self.signature = model.network, model.signature.replace(provenance=seen)
@@ -94,7 +93,7 @@ class DetectorModule(LightningModule):
         sampler = Sampler(
             self.dataset, self._images, self._cache, self.recipe, spec.seed, self.global_rank, ranks
         )
-        self._canvas_area = sampler.canvas_at(0).area
+        self._step_pixels = sampler.batch_at(0) * sampler.canvas_at(0).area
         self._batches = Batches(sampler, self._cache, device, self._placement.neighbours)
         model = Model(self.network, self.signature, {})
         self._learner = learner = Learner(model, self.recipe, device, self._may_freeze)
@@ -128,6 +127,7 @@ class DetectorModule(LightningModule):
                 self.heartbeat()
         spec, started = self.spec, self._started or time.time()
         self._clock = Clock(self.position, spec.steps, spec.seconds, started)
+        self._convergence = Convergence(self.position, self.largest_of_ranks)
         self._closing_steps = self.cost_in_steps(sum(map(len, self._final_images())))
         self._count_steps()
 
@@ -142,6 +142,8 @@ class DetectorModule(LightningModule):
         self.losses = self._step(self._batches.at(position.step, position.plan_progress))
         progress = self._clock.next_progress(self._closing_steps)
         self._clock.advance(self.largest_of_ranks(progress) if self.spec.seconds else progress)
+        if self.spec.converges:
+            self._convergence.hear(self.losses)
         learner.update_average(position.step, last=position.progress >= 1)
         self._count_steps()
         if position.progress >= 1:
@@ -168,7 +170,7 @@ class DetectorModule(LightningModule):
 
     def cost_in_steps(self, images: int) -> float:
         """Of scoring so many images. A scored pixel costs about half of a trained one."""
-        return 0.6 * images * self.signature.size.area / (self.recipe.batch * self._canvas_area)
+        return 0.6 * images * self.signature.size.area / self._step_pixels
 
     def largest_of_ranks(self, value: float) -> float:
         if self.trainer.world_size == 1:

@@ -41,8 +41,9 @@ def orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
 
 
 def _as_matrix(kernel: Tensor) -> Tensor:
-    """A view of a channels-last kernel with no more rows than columns."""
-    matrix = kernel.permute(0, 2, 3, 1).view(len(kernel), -1)
+    """A view of a kernel, in its order in memory, with no more rows than columns."""
+    stored = kernel if kernel.is_contiguous() else kernel.permute(0, 2, 3, 1)
+    matrix = stored.view(len(kernel), -1)
     return matrix if matrix.shape[0] <= matrix.shape[1] else matrix.T
 
 
@@ -100,10 +101,14 @@ class Optimizers:
         decay = default_decay if recipe.weight_decay is None else recipe.weight_decay
         device = next(network.parameters()).device
         members = defaultdict(list)
+        kept = recipe.backbone_lr if network.architecture.pretrained else 1
         for name, parameter in network.named_parameters():
-            freezes = bool(self.freeze_until) and name.startswith("backbone.")
+            if not parameter.requires_grad:
+                continue
+            in_backbone = name.startswith("backbone.")
+            freezes = bool(self.freeze_until) and in_backbone
             for_muon = recipe.optimizer == "muon" and _suits_muon(name, parameter)
-            rate = (freezes, _rate_share(name, parameter, recipe))
+            rate = (freezes, _rate_share(name, parameter, recipe) * (kept if in_backbone else 1))
             members[for_muon, rate, parameter.ndim > 1].append(parameter)
         self._rates = {rate: torch.zeros((), device=device) for _, rate, _ in members}
         groups: dict[bool, list[dict[str, Any]]] = defaultdict(list)

@@ -31,6 +31,8 @@ class Recipe(Augmentation):
     momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
     schedule: Annotated[str, one_of("schedule", SCHEDULES)] = "hold"
     warmup: Share = 0.03
+    backbone_lr: Annotated[float, Field(gt=0, le=1)] = 0.05  # factor, for a pretrained backbone
+    frozen_stride: Annotated[int, Field(ge=0, le=32)] = 4  # its layers up to here never train
     freeze_until: Share = 0.0  # the backbone stays as loaded for this share of training
     unfrozen_lr: Annotated[float, Field(gt=0, le=1)] = 1.0  # factor on the rate after that
     average: bool = True

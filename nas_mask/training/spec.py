@@ -22,6 +22,7 @@ class TrainSpec(Value):
     seed: int = 0
     steps: PositiveInt | None = None
     seconds: PositiveFloat | None = None  # in place of steps
+    converges: bool = False  # with `seconds`: it ends sooner if its loss levels off
     ranks: PositiveInt = 1
     dataset: str = DATASET_FILE  # the run's index of the images and boxes, which never changes
     train_on: str = "train"

@@ -159,7 +159,7 @@ class _Decoded(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
         raw = flatten(torch, self.network(image), self.head)
-        scores = raw[..., 4:].mT.sigmoid()
+        scores = raw[..., self.head.first_score :].mT.sigmoid()
         if self.head.objectness:
             scores = scores[:, 1:] * scores[:, :1]
         return decode_boxes(torch, raw, self.priors, self.head), scores

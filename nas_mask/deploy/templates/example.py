@@ -87,6 +87,18 @@ def sigmoid(x: np.ndarray) -> Any:
     return 0.5 + 0.5 * np.tanh(x / 2)
 
 
+def unpack(head: str, box: np.ndarray) -> tuple[Any, Any]:
+    """The centre's shift in cells, and the size as a multiple of the prior's."""
+    if head == "distribution":
+        logits = box.reshape(4, 12)
+        chances = np.exp(logits - logits.max(axis=1, keepdims=True))
+        edges = chances @ ((4 / 3) ** np.arange(12) - 1.75) / chances.sum(axis=1)
+        return (edges[2:] - edges[:2]) / 2, np.maximum(0.05, edges[2:] + edges[:2]) / 2.5
+    if head == "yolov5":
+        return 2 * sigmoid(box[:2]) - 1, (2 * sigmoid(box[2:])) ** 2
+    return sigmoid(box[:2]) - 0.5 if head == "yolov4" else box[:2], np.exp(box[2:])
+
+
 def detect(model: dict[str, Any], run: Any, image: np.ndarray) -> list[dict[str, Any]]:
     if "end_to_end" in model:
         corners, scores, labels = (output.tolist() for output in run(image))
@@ -113,16 +125,12 @@ def decode(model: dict[str, Any], run: Any, image: np.ndarray) -> list[list[Any]
     priors = np.reshape(model["priors"], (len(model["strides"]), -1, 2))
     for output, stride, shapes in zip(run(pixels), model["strides"], priors, strict=True):
         raw = output.reshape(len(shapes), -1, down // stride, across // stride)
-        chances = sigmoid(raw[:, 4:])
+        box_values = 48 if model["head"] == "distribution" else 4
+        chances = sigmoid(raw[:, box_values:])
         if model["head"] != "anchor_free":
             chances = chances[:, 1:] * chances[:, :1]
         for prior, label, y, x in np.argwhere(chances >= model["threshold"]):
-            shift, factor = raw[prior, :2, y, x], raw[prior, 2:4, y, x]
-            if model["head"] == "yolov5":
-                shift, factor = 2 * sigmoid(shift) - 1, (2 * sigmoid(factor)) ** 2
-            else:
-                shift = sigmoid(shift) - 0.5 if model["head"] == "yolov4" else shift
-                factor = np.exp(factor)
+            shift, factor = unpack(model["head"], raw[prior, :box_values, y, x])
             centre, half = (np.array([x, y]) + 0.5 + shift) * stride, shapes[prior] * factor / 2
             corners = np.array([centre - half, centre + half]) * extent / (width, height)
             start, end = np.clip(corners, 0, extent)
