@@ -1,4 +1,4 @@
-# A minute on drawn faces; no dataset needed.
+# A minute on drawn faces; no dataset or download needed.
 #   nas-mask search experiments/demo.yaml --out runs/demo
 data: demo
 time: 75s
@@ -7,3 +7,4 @@ space:
   extends: default
   axes:
     size: [192, 128, 256]
+    backbone: [own]

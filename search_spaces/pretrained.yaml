@@ -1,4 +1,4 @@
-# The default space on timm backbones. Using it downloads their ImageNet weights.
+# The default space on whole timm backbones. Using it downloads their ImageNet weights.
 extends: default
 base:
   pretrained: true
@@ -10,4 +10,4 @@ axes:
   widths: [[48, 64, 64]]
   depths: 1
 start:
-  mobilenetv4: {}
+  mobilenetv4: {boxes: distribution, activation: silu}

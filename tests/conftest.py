@@ -1,6 +1,8 @@
+import logging
 import os
 import pickle
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,13 +16,16 @@ from nas_mask.data.source import DataSource
 from nas_mask.deploy import benchmark
 from nas_mask.jobs import launcher
 
+# Before the hub's client is imported. Tests see no weights but those that they bring.
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(Path(__file__).with_name("no-weights")))
+
 SMALL = {"size": 128, "widths": [24, 32], "heads": 2, "neck_widths": 24}
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     os.environ[CACHE_VARIABLE] = str(tmp_path_factory.mktemp("cache"))
-    os.environ.update(OMP_NUM_THREADS="1", HF_HUB_OFFLINE="1", WANDB_MODE="offline")
+    os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline")
     torch.set_num_threads(1)
     launcher._WITHHELD += ("PYTEST_CURRENT_TEST",)  # or no two tests could share a fork server
     launcher._SPARE_SECONDS = 1200
@@ -93,3 +98,10 @@ def finished_run(faces, tiny_space, made_once):
 def run(finished_run, tmp_path):
     """A copy to change."""
     return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture
+def said(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("nas_mask"), "propagate", True)
+    caplog.set_level(logging.INFO, "nas_mask")
+    return caplog

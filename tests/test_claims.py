@@ -1,6 +1,5 @@
 """The weights that are shipped, and the data that figures come from, are the right ones."""
 
-import logging
 import shlex
 import shutil
 
@@ -20,13 +19,6 @@ from nas_mask.search.picking import best_weights, describe_weights, pick_winners
 from nas_mask.search.run import Run
 
 SMALLEST = api.Architecture.parse(TINY)
-
-
-@pytest.fixture
-def said(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("nas_mask"), "propagate", True)
-    caplog.set_level(logging.INFO, "nas_mask")
-    return caplog
 
 
 def unsplit(folder, count):

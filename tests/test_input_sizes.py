@@ -31,15 +31,25 @@ def fitted(dataset, frames, box, copies=1):
 @pytest.mark.quick
 def test_sizes_follow_the_objects_and_the_frames(dataset):
     both_ways = [(400, 300), (300, 400)]
-    assert fitted(dataset, both_ways, 20)[0] == ["192", "256", "320", "352", "384", "448"]
-    assert fitted(dataset, both_ways, 100)[0][-1] == "256"
-    assert fitted(dataset, [(1280, 720)], 60)[0][-1] == "448x256"
-    assert fitted(dataset, [(720, 1280)], 60)[0][-1] == "256x448"
+    assert fitted(dataset, both_ways, 20)[0] == list(load_space("default").ranked("size"))
+    assert fitted(dataset, both_ways, 150)[0][-1] == "256"
+    assert fitted(dataset, [(1280, 720)], 60)[0][-1] == "640x384"
+    assert fitted(dataset, [(720, 1280)], 60)[0][-1] == "384x640"
     sizes, first = fitted(dataset, [(1280, 720)], 32)
-    assert (sizes[-1], str(first.size), first.strides[0]) == ("640x384", "640x384", 8)
+    assert (sizes[-1], str(first.size), first.strides[0]) == ("896x512", "608x352", 8)
     sizes, first = fitted(dataset, [(3840, 2160)], 10)
-    assert (len(sizes), sizes[-1], first.strides[0]) == (6, "3840x2176", 4)
+    assert (sizes[-1], first.strides[0]) == ("3840x2176", 4)
     assert fitted(dataset, [(3840, 2160)], 10, copies=20)[0] == ["3840x2176"]
+
+
+@pytest.mark.quick
+def test_a_step_costs_about_the_same_at_every_size_unless_the_batch_is_given(dataset):
+    space = fit_to_data(load_space("default"), dataset)
+    ranked = space.ranked("size")
+    batches = [space.design(space.complete({"size": label}))[1].batch for label in ranked]
+    assert batches == sorted(batches, reverse=True) and batches[0] == 16 > batches[-1] >= 4
+    given = fit_to_data(load_space({"extends": "default", "base": {"batch": 32}}), dataset)
+    assert given.example()[1].batch == 32
 
 
 @pytest.mark.quick

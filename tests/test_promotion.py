@@ -6,9 +6,11 @@ import random
 import numpy as np
 import pytest
 
+from nas_mask.jobs.job import Result
+from nas_mask.search.halving.affordability import affordable_macs
 from nas_mask.search.halving.forecast import forecast
 from nas_mask.search.halving.promotion import next_to_promote, rung_steps, screened_one_in
-from nas_mask.search.trial import Trial
+from nas_mask.search.trial import Record, Trial
 
 pytestmark = pytest.mark.quick
 RUNGS, GOAL = (0, 128, 1000), {"latency": 8}
@@ -60,7 +62,20 @@ def test_the_trained_rung_promotes_one_in_two():
     sent = [best._replace(sent_to=1000), poor, middling]
     assert next_to_promote(sent, RUNGS[1:], GOAL) is None
     assert next_to_promote(sent, RUNGS[1:], GOAL, last_ones=True) == middling
-    assert next_to_promote([*sent, model(6, 2, 0.01)], RUNGS[1:], GOAL) == middling
+    assert next_to_promote([*sent, model(6, 1, 0.24)], RUNGS[1:], GOAL).number == 6
+
+
+def test_it_promotes_one_in_four_while_none_promises_anything():
+    best, poor = model(3, 2, 0.25, sent_to=1000), [model(n, 2, 0.1 - n / 100) for n in range(7)]
+    poor = [own._replace(number=10 + own.number) for own in poor]
+    assert next_to_promote([best, *poor[:6]], RUNGS[1:], GOAL) is None
+    assert next_to_promote([best, *poor], RUNGS[1:], GOAL) == poor[0]
+
+
+def test_each_backbone_has_its_own_curve_over_cost():
+    known = [model(n, 2 + n, 0.3 * (n % 2), backbone="ab"[n % 2], own=str(n)) for n in range(4)]
+    asked = [model(9, 3.5, backbone=name, **dict.fromkeys("uvwxyz", "1")) for name in "ab"]
+    assert forecast(known, asked)[0] == pytest.approx([0, 0.3], abs=0.05)
 
 
 def test_one_in_twelve_goes_on_from_being_timed():
@@ -70,7 +85,23 @@ def test_one_in_twelve_goes_on_from_being_timed():
 
 
 def test_one_that_no_model_beats_goes_before_a_more_accurate_dominated_one():
-    assert chosen(model(3, 7, 0.19), model(4, 0.5, 0.08), model(5, 2.2, 0.14)) == 4
+    assert chosen(model(3, 7, 0.19), model(4, 0.5, 0.16), model(5, 2.2, 0.14)) == 4
+
+
+def test_a_fast_model_that_is_far_too_weak_to_ship_waits():
+    assert chosen(model(3, 0.3, 0.03), model(4, 3, 0.19), model(5, 7, 0.05)) == 4
+
+
+def test_the_budget_bounds_the_networks_by_the_best_pace_seen():
+    def timed(latency, seconds):
+        result = Result(state="complete", finished=0, steps=128, seconds=seconds)
+        return model(0, latency, 0.1)._replace(records=(Record(0, "", None, result),))
+
+    # 100 MMACs take 100 s in full, so a sixth of 30 minutes pays for 300.
+    assert affordable_macs([timed(1, 12.8)], 1000, 1800) == pytest.approx(3e8)
+    assert affordable_macs([timed(1, 12.8), timed(2, 12.8)], 1000, 1800) == pytest.approx(6e8)
+    assert affordable_macs([timed(1, 12.8)], 1000, None) == math.inf
+    assert affordable_macs([model(0, 1)], 1000, 1800) == math.inf
 
 
 def test_of_two_that_are_not_dominated_the_one_in_a_gap_goes_first():
@@ -78,9 +109,9 @@ def test_of_two_that_are_not_dominated_the_one_in_a_gap_goes_first():
 
 
 def test_a_gap_is_taken_by_a_model_under_way_and_freed_if_that_fails():
-    waiting = [model(3, 0.6, 0.05), model(4, 3, 0.19), *(model(n, 7, 0.1) for n in (5, 6, 7))]
-    assert chosen(*waiting, model(8, 0.5, 0.1, sent_to=1000)) == 4
-    assert chosen(*waiting, model(8, 0.5, 0.1, sent_to=1000, failed=True)) == 3
+    waiting = [model(3, 0.6, 0.14), model(4, 3, 0.19), *(model(n, 7, 0.1) for n in (5, 6, 7))]
+    assert chosen(*waiting, model(8, 0.5, 0.2, sent_to=1000)) == 4
+    assert chosen(*waiting, model(8, 0.5, 0.2, sent_to=1000, failed=True)) == 3
 
 
 def test_every_cost_that_is_an_objective_counts():

@@ -104,6 +104,8 @@ class Contest:
             f"Trained for {steps} steps on train and scored on {split}; means of {self.seeds} "
             f"seed{'s' * (self.seeds > 1)}. Timed in one pass: {self.target} on {device}."
         )
+        if helped := [c.name for c in contenders if c.spec.architecture.get("pretrained")]:
+            method += f" Only {' and '.join(helped)} started from pretrained weights."
         return Comparison(
             models=measured,
             split=split,

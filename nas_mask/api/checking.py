@@ -87,7 +87,7 @@ def compare(
         dict.fromkeys(map(Path, [against] if isinstance(against, str | Path) else against))
     )
     _, output = opened.output(REPORT_FILE), opened.output(COMPARISON_FILE)
-    log.info("Retraining trial %s from scratch.", " and ".join(str(own.trial) for own in winners))
+    log.info("Training trial %s afresh.", " and ".join(str(own.trial) for own in winners))
     with Launcher() as launcher, opened.board.promising_more():
         from nas_mask.analysis import reference_check
         from nas_mask.analysis.contest import Contest, Length

@@ -42,7 +42,8 @@ def finalize(
         trial: The winners' numbers. By default, the front's knee.
         max_latency: Picks the most accurate model within this many milliseconds.
         target: The target whose front is picked from.
-        epochs, steps, time: Each training's length, as one of these.
+        epochs, steps, time: Each training's length, as one of these. By default it goes on until
+            it converges, for at most half as long as the search took, or 15 minutes if more.
         devices: GPUs, or CPU ranks, for each training.
         data: Where the run's dataset lies on this machine, if it has moved.
         workers, device, callbacks, loggers, watch: As for `search`.

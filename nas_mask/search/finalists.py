@@ -10,10 +10,14 @@ from nas_mask.data.splits import final_split
 from nas_mask.jobs.batch import name_jobs
 from nas_mask.jobs.job import Job
 from nas_mask.search.front import Entry, make_entry
+from nas_mask.search.length import search_seconds
 from nas_mask.search.node import Node
-from nas_mask.search.run import FINALISTS
+from nas_mask.search.run import FINALISTS, Run
 from nas_mask.search.trial import Record
 from nas_mask.training.recipe import Recipe
+from nas_mask.training.spec import TrainSpec
+
+_LEAST_SECONDS = 900
 
 
 def train_finalists(
@@ -27,15 +31,20 @@ def train_finalists(
     trials = {record.number: record for record in run.records()}
     jobs = {}
     for winner in winners:
-        spec = trials[winner.trial].job.spec
-        full = Recipe.parse(spec.recipe).steps_for(len(dataset.split("train")), epochs, ranks)
-        # By default a finalist always gets more than its trial did.
-        length = steps or (full if epochs else max(full, 2 * winner.steps))
-        data = {"dataset": DATASET_FILE, "train_on": "train"}
+        spec = trials[winner.trial].job.spec.replace(
+            steps=None, ranks=ranks, dataset=DATASET_FILE, train_on="train"
+        )
+        if seconds:
+            spec = spec.replace(seconds=seconds)
+        elif steps or epochs:
+            images = len(dataset.split("train"))
+            spec = spec.replace(
+                steps=steps or Recipe.parse(spec.recipe).steps_for(images, epochs, ranks)
+            )
+        else:
+            spec = _unfinished(run, winner, spec) or _until_converged(run, winner, spec)
         job = Job(
-            spec=spec.replace(
-                steps=None if seconds else length, seconds=seconds, ranks=ranks, **data
-            ),
+            spec=spec,
             init=trials[winner.trial].job.init,
             score_on=final_split(dataset),
             data_settings=run.experiment.data.settings,
@@ -49,7 +58,25 @@ def train_finalists(
         if results[name].steps < winner.steps:
             message = "Trial %d had %d steps in the search, so `export` keeps to those weights."
             log.warning(message, winner.trial, winner.steps)
+        if job.spec.converges and not results[name].converged:
+            message = "Trial %d was still improving when its time ran out; --time gives it more."
+            log.info(message, winner.trial)
         timings, record = run.timings(winner.target), Record(winner.trial, name, job, results[name])
         assert timings is not None
         found.append(make_entry(run, record, trials[winner.trial], timings))
     return found
+
+
+def _until_converged(run: Run, winner: Entry, spec: TrainSpec) -> TrainSpec:
+    """For at most half as long as the search, and longer by as much as its trials' data grows."""
+    sampled = len(run.searched.split("fit")) / len(run.dataset.split("fit"))
+    minutes = math.floor(max(_LEAST_SECONDS, search_seconds(run) / 2) / sampled / 60)
+    message = "Training trial %d until it converges, for at most %d minutes (--time, --steps)."
+    log.info(message, winner.trial, minutes)
+    return spec.replace(seconds=60 * minutes, converges=True)
+
+
+def _unfinished(run: Run, winner: Entry, spec: TrainSpec) -> TrainSpec | None:
+    """Of a finalist that was begun with any length, so that its work is not lost."""
+    begun = [own for own in run.records(FINALISTS) if own.number == winner.trial and not own.result]
+    return next((own.job.spec for own in begun if own.job.spec.ranks == spec.ranks), None)

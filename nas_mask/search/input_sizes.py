@@ -7,13 +7,16 @@ import numpy as np
 from nas_mask.base.progress import log
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.letterbox import fitted_sizes
+from nas_mask.data.sampling import crop_side
 from nas_mask.data.shape import LARGEST_SIDE, MAX_STRIDE, SMALLEST_SIDE, InputShape
-from nas_mask.search.space import Space
+from nas_mask.search.space import Fields, Space
 
 # At the largest input, the small objects (the lower quartile) should span this many pixels.
-_FEWEST_PIXELS, _MOST_PIXELS = 16, 64
+_FEWEST_PIXELS, _MOST_PIXELS = 22, 96
+_OVERSHOOT = 1.43  # for tiny objects, the sizes within this factor of the largest stay sharpest
 _FINE_HEAD_BELOW = 12  # pixels; smaller objects call for a level at stride 4
 _USUAL_FRAMES = 0.9  # this share of the frames loses no pixel to a rectangular input
+_STEP_PIXELS, _BATCHES = 16 * 160**2, (4, 16)
 _CACHE_BYTES = 20 * 2**30  # of the decoded images at all sizes
 
 
@@ -25,21 +28,26 @@ def fit_to_data(space: Space, dataset: Dataset) -> Space:
     boxes = dataset.box_shapes(images, InputShape(largest, largest))
     small = float(np.quantile(np.sqrt(boxes.prod(axis=1)), 0.25))
     # Enlarging past the frames' own resolution shows nothing new.
-    sharpest = min(LARGEST_SIDE, np.quantile(frames.max(axis=1), _USUAL_FRAMES)) / largest
-    zoom = float(np.clip(1, min(_FEWEST_PIXELS / small, max(1, sharpest)), _MOST_PIXELS / small))
-    shapes = {label: _shape(side * zoom, frames) for label, side in sides.items()}
+    sharpest = min(LARGEST_SIDE, np.quantile(frames.max(axis=1), _USUAL_FRAMES))
+    most = max(1, _OVERSHOOT * sharpest / largest)
+    zoom = float(np.clip(1, min(_FEWEST_PIXELS / small, most), _MOST_PIXELS / small))
+    zoomed = {label: min(side * zoom, max(sharpest, largest)) for label, side in sides.items()}
+    shapes = {label: _shape(side, frames) for label, side in zoomed.items()}
     kept = _affordable(set(shapes.values()), dataset)
     labels = {
         label: str(min(kept, key=lambda own: abs(math.log(own.area / shape.area))))
         for label, shape in shapes.items()
     }
-    fine = small * zoom < _FINE_HEAD_BELOW and "4" in space.axes.get("heads", {})
-    first = next(iter(sides))
-    start = {
-        name: point | {"size": labels[point.get("size", first)]} | ({"heads": "4"} if fine else {})
-        for name, point in space.start.items()
-    }
-    sizes = {label: {"size": InputShape.parse(label).to_json()} for label in labels.values()}
+    start = {}
+    for name, point in space.start.items():
+        label = labels[point.get("size", next(iter(sides)))]
+        pixels = small * max(InputShape.parse(label)) / largest
+        fine = pixels < _FINE_HEAD_BELOW and "4" in space.axes.get("heads", {})
+        start[name] = point | {"size": label} | ({"heads": "4"} if fine else {})
+    sizes: dict[str, Fields] = {}
+    for label in labels.values():
+        shape = InputShape.parse(label)
+        sizes[label] = {"size": shape.to_json()} | _batch(space, dataset, shape)
     if list(sizes) != list(sides):
         log.info("Input sizes, fitted to the data: %s.", ", ".join(map(str, kept)))
     when = {
@@ -50,6 +58,15 @@ def fit_to_data(space: Space, dataset: Dataset) -> Space:
         for axis, conditions in space.when.items()
     }
     return space.replace(axes=space.axes | {"size": sizes}, start=start, when=when, fit_size=False)
+
+
+def _batch(space: Space, dataset: Dataset, shape: InputShape) -> Fields:
+    """Large crops come in small batches, so that a step costs about the same at every size."""
+    if any(own.keys() & {"batch", "crops", "crop_size"} for own in space.settings()):
+        return {}
+    side = crop_side(dataset.box_shapes(dataset.split("fit"), shape))
+    area = math.prod(min(side, most) for most in shape)
+    return {"batch": int(np.clip(round(_STEP_PIXELS / area), *_BATCHES))}
 
 
 def _shape(longer: float, frames: np.ndarray) -> InputShape:

@@ -48,13 +48,18 @@ def may_lengthen(run: Run, budget: Budget) -> bool:
     """Whether the work so far is a first try, beside this budget."""
     if not (run.settings.length_is_derived and is_idle(run)):
         return False
+    spent = search_seconds(run)
+    much_time = (budget.seconds or math.inf) >= _LARGER_BUDGET * spent
+    return much_time and (budget.trials or math.inf) >= _LARGER_BUDGET * len(complete_trials(run))
+
+
+def search_seconds(run: Run) -> float:
+    """The time during which any worker was busy with a job of the search."""
     results = [r.result for parent in SEARCH_JOBS for r in run.records(parent) if r.result]
-    # Workers overlap, so count the time during which any of them was busy.
     spent, reached = 0.0, -math.inf
     for began, ended in sorted((own.finished - own.seconds, own.finished) for own in results):
         spent, reached = spent + max(0, ended - max(began, reached)), max(reached, ended)
-    much_time = (budget.seconds or math.inf) >= _LARGER_BUDGET * spent
-    return much_time and (budget.trials or math.inf) >= _LARGER_BUDGET * len(complete_trials(run))
+    return spent
 
 
 def is_idle(run: Run) -> bool:

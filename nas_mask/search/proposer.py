@@ -19,7 +19,7 @@ from nas_mask.training.spec import TrainSpec
 
 _STARTUP_TRIALS = 10
 _RANDOM_TRIES = 2000
-_CHANGES = (2, 5)  # the fewest and most axes drawn again when a parent is mutated
+_CHANGES = (1, 3)  # the fewest and most axes drawn again when a parent is mutated
 _SAMPLER_EVERY = 2  # the other proposals mutate a parent
 
 

@@ -45,6 +45,7 @@ class Settings(Stored):
     space_digest: str | None = None  # of the space as the user wrote it
     length_is_derived: bool = False  # from a budget, so that a far larger one may lengthen it
     donors: list[Donor] = []
+    missing_backbones: list[str] = []  # left out of the space, as they could not be downloaded
     has_ledger: bool = True  # of its report; see `Run.output`
 
 

@@ -15,12 +15,11 @@ from nas_mask.data.shape import InputShape
 from nas_mask.data.splits import announce, search_sample
 from nas_mask.data.visibility import check_visible
 from nas_mask.jobs.job import JOB_FILE, RUN_FILE
-from nas_mask.models.architecture import Architecture
-from nas_mask.models.network import Network
 from nas_mask.search.experiment import STRATEGIES, Experiment, Request
 from nas_mask.search.inheritance import INHERITED, Inheritance, source_after
 from nas_mask.search.input_sizes import fit_to_data
 from nas_mask.search.length import is_idle, lengthen, may_lengthen
+from nas_mask.search.pretrained import fetch_backbones, warn_of_missing, without_missing_backbones
 from nas_mask.search.run import (
     COMPARISON_FILE,
     FINALISTS,
@@ -72,7 +71,8 @@ def set_up(
     if now is None:
         announce(dataset, "fit", "selection")
     space = Space.parse(run.experiment.space)
-    _fetch_pretrained(space)
+    fetch_backbones(space)
+    warn_of_missing(run.settings.missing_backbones)
     if run.searched_file == SAMPLE_FILE:
         log.info(
             "Trials use a sample of %d and %d of them (--max-images); finalists train on all.",
@@ -98,6 +98,7 @@ def _create(folder: Path, request: Request, beside: Path | None, from_run: Path 
         dataset = inheritance.without_leaks(dataset)
     announce(dataset, "fit", "selection")
     sample = search_sample(dataset, request.max_images)
+    space, missing = without_missing_backbones(space)
     space = fit_to_data(space, sample or dataset) if space.fit_size else space
     space = inheritance.starting(space) if inheritance else space
     sizes = map(InputShape.parse, space.values_of("size"))
@@ -109,6 +110,7 @@ def _create(folder: Path, request: Request, beside: Path | None, from_run: Path 
         ),
         fingerprint=dataset.fingerprint,
         space_digest=written_digest(request.space, beside),
+        missing_backbones=missing,
     )
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -184,11 +186,3 @@ def _binding(experiment: Experiment) -> dict[str, Any]:
     space = Space.parse(fields["space"]).to_json()
     choices = {axis: list(options) for axis, options in space["axes"].items()}
     return fields | {"space": {"choices": choices, **space}}
-
-
-def _fetch_pretrained(space: Space) -> None:
-    """Downloads weights into the hub's cache now, since compute nodes may have no internet."""
-    if any(space.values_of("pretrained")):
-        for name in filter(None, space.values_of("timm")):
-            log.info("Fetching the pretrained weights of %s.", name)
-            Network(Architecture(timm=name, pretrained=True), 1, fetch_weights=True)

@@ -26,11 +26,11 @@ def make_design(fields: Mapping[str, Any], source: object = "") -> tuple["Archit
 
 
 def _magnitude(fields: Fields) -> float | None:
+    if fields.keys() - {"batch"} == {"size"}:  # a fitted size brings its batch
+        return InputShape.parse(fields["size"]).area
     if len(fields) != 1:
         return None
-    ((name, value),) = fields.items()
-    if name == "size":
-        return InputShape.parse(value).area
+    (value,) = fields.values()
     numbers = value if isinstance(value, list) else [value]
     return sum(numbers) if all(type(own) in (int, float) for own in numbers) else None
 
@@ -90,12 +90,22 @@ class Space(Value):
             return None
         return sorted(options, key=lambda label: magnitudes[label] or 0)
 
+    def settings(self) -> list[Fields]:
+        """The base, and every choice of every axis."""
+        return [self.base, *(own for axis in self.axes.values() for own in axis.values())]
+
+    def pretrained_backbones(self) -> list[str]:
+        """A choice's own `pretrained` decides; without one, any other setting of it may."""
+        settings = self.settings()
+        possible = any(own.get("pretrained") for own in settings)
+        names = [own.get("timm") for own in settings if own.get("pretrained", possible)]
+        return list(dict.fromkeys(filter(None, names)))
+
     def values_of(self, field: str) -> list[Any]:
         """Every value that the space can give a field of the architecture."""
         from nas_mask.models.architecture import Architecture
 
-        settings = [fields for options in self.axes.values() for fields in options.values()]
-        found = [fields[field] for fields in settings if field in fields]
+        found = [fields[field] for fields in self.settings()[1:] if field in fields]
         always_set = any(
             axis not in self.when and all(field in fields for fields in options.values())
             for axis, options in self.axes.items()

@@ -32,6 +32,7 @@ _PACKAGE = Path(__file__).parents[1]
 SHIPPED = next(
     p for p in (_PACKAGE / "search_spaces", _PACKAGE.parent / "search_spaces") if p.is_dir()
 )
+_BACKBONE_FIELDS = {"timm", "pretrained", "stem", "block", "widths", "depths"}
 _MAX_EXTENDS = 16
 _TRIES = 60
 
@@ -110,26 +111,44 @@ def _extend(parent: Space, preset: Fields, file: _SpaceFile) -> Space:
             axes[axis] = _options(axis, options, axes.get(axis, {}))
         except ValueError as error:
             raise ValueError(f"axis {axis}: {error}") from error
+    base = _fields(preset) | _fields(file.base or {})
+    if "backbone" in axes and axes["backbone"] is parent.axes.get("backbone"):
+        axes["backbone"] = _suiting(axes["backbone"], base, axes, parent)
     when = dict(parent.when)
     for written, conditions in (file.when or {}).items():
         axis = pick("axis", written, axes)
         earlier = list(axes)[: list(axes).index(axis)]
         others = {pick(f"axis ahead of '{axis}'", key, earlier): v for key, v in conditions.items()}
         when[axis] = {o: [_label(o, one, axes[o]) for one in listed(v)] for o, v in others.items()}
-    start = {name: _narrowed(point, axes) for name, point in parent.start.items()}
+    start = {
+        name: _narrowed(point, axes)
+        for name, point in parent.start.items()
+        if not _has_lost_its_backbone(point, parent, axes)
+    }
     if file.start is not None:
         start = {name: _point(point, axes) for name, point in file.start.items()}
     # Sizes that a space names are meant as they are, unless it says otherwise.
     inherits = parent.fit_size and axes["size"] is parent.axes["size"]
     fits = inherits if file.fit_size is None else file.fit_size
     return Space(
-        base=parent.base | _fields(preset) | _fields(file.base or {}),
+        base=parent.base | base,
         axes=axes,
         when=when,
         start=start,
         max_params=file.max_params or parent.max_params,
         fit_size=fits and "size" in axes,
     )
+
+
+def _suiting(
+    backbones: dict[str, Fields], base: Fields, axes: dict[str, dict[str, Fields]], parent: Space
+) -> dict[str, Fields]:
+    """A space that describes a backbone means that one, not an inherited timm model."""
+    own = [options for axis, options in axes.items() if options is not parent.axes.get(axis)]
+    named = {*base, *(name for options in own for fields in options.values() for name in fields)}
+    if not named & _BACKBONE_FIELDS:
+        return backbones
+    return {label: own for label, own in backbones.items() if not own.get("timm")} or backbones
 
 
 def _options(axis: str, given: Any, inherited: dict[str, Fields]) -> dict[str, Fields]:
@@ -189,6 +208,15 @@ def _label(axis: str, given: Any, options: dict[str, Fields]) -> str:
 def _point(given: dict[str, Any], axes: dict[str, dict[str, Fields]]) -> Choices:
     named = {pick("axis", axis, axes): label for axis, label in given.items()}
     return {axis: _label(axis, label, axes[axis]) for axis, label in named.items()}
+
+
+def _has_lost_its_backbone(
+    point: Choices, parent: Space, axes: dict[str, dict[str, Fields]]
+) -> bool:
+    label = point.get("backbone")
+    return bool(
+        label and label not in axes["backbone"] and "timm" in parent.axes["backbone"][label]
+    )
 
 
 def _narrowed(point: Choices, axes: dict[str, dict[str, Fields]]) -> Choices:

@@ -5,12 +5,13 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from nas_mask.base.errors import UserError
 from nas_mask.data.source import DataSource
+from nas_mask.models.hub import cached_weights
 from nas_mask.search.doctor.findings import NETWORK_DISKS, Finding, disk_of, gib
 from nas_mask.search.run import Run
+from nas_mask.search.space import Space
 
 _LOCAL_LOCKS = ("nolock", "local_lock=all", "local_lock=flock", "localflock", "noflock", "nobrl")
 _LEAST_FREE, _AMPLE_FREE = 2**27, 2**31
@@ -71,10 +72,10 @@ def check_storage(run: Run, given: str | None) -> Iterator[Finding]:
 
 
 def check_weights(run: Run) -> Iterator[Finding]:
-    for name in _pretrained_backbones(run.experiment.space):
+    for name in Space.parse(run.experiment.space).pretrained_backbones():
         from huggingface_hub import constants
 
-        if _is_cached(name):
+        if cached_weights(name):
             yield "ok", f"{name} is in {constants.HF_HUB_CACHE}"
             continue
         said = (
@@ -83,34 +84,3 @@ def check_weights(run: Run) -> Iterator[Finding]:
             "with an HF_HOME that the nodes share"
         )
         yield "problem" if constants.HF_HUB_OFFLINE else "warning", said
-
-
-def _pretrained_backbones(space: object) -> list[str]:
-    """A choice's own `pretrained` decides; without one, any other setting of it may."""
-    assert isinstance(space, dict)
-    settings = [space["base"], *(own for axis in space["axes"].values() for own in axis.values())]
-    possible = any(own.get("pretrained") for own in settings)
-    names = [own.get("timm") for own in settings if own.get("pretrained", possible)]
-    return list(dict.fromkeys(filter(None, names)))
-
-
-def _is_cached(name: str) -> bool:
-    from huggingface_hub import try_to_load_from_cache
-
-    def holds(repository: str) -> bool:
-        repository, _, revision = repository.partition("@")
-        files = ("model.safetensors", "pytorch_model.bin")
-        found = (
-            try_to_load_from_cache(repository, own, revision=revision or None) for own in files
-        )
-        return any(isinstance(path, str) for path in found)
-
-    source, _, rest = name.rpartition(":")
-    if source == "local-dir":
-        return Path(rest).is_dir()
-    if holds(rest if source else f"timm/{name}"):  # the usual case, which needs no torch
-        return True
-    import timm
-
-    usual = None if source else timm.get_pretrained_cfg(name)
-    return bool(usual and usual.hf_hub_id and holds(usual.hf_hub_id))

@@ -13,6 +13,7 @@ from nas_mask.search.trial import Trial
 
 # In units of a rung's variance; fitted by likelihood to the benchmark's selection scores.
 _BY_COST, _BY_CHOICES, _OWN, _NOISE, _OFFSET = 3.0, 0.5, 0.04, 0.14, 1.0
+_OTHER_BACKBONE = 0.3  # a pretrained one has a curve of its own over cost
 _COST_SCALE = 2.5  # in natural logs
 _LIKENESS_PER_DOUBLING = 0.8  # of the steps, between one model's scores
 _FEWEST_SCORES, _MOST_SCORES = 3, 400
@@ -59,8 +60,10 @@ def _covariance(
     chosen = np.array([[own.choices.get(axis) == label for axis, label in options] for own in both])
     chosen = chosen / np.sqrt(chosen.sum(axis=1, keepdims=True))
     numbers = np.array([own.number for own in both])
+    backbones = np.array([own.choices.get("backbone", "") for own in both])
+    kin = np.where(backbones[:split, None] == backbones[split:], 1, _OTHER_BACKBONE)
     likeness = (
-        _BY_COST * np.exp(-distances / 2)
+        _BY_COST * np.exp(-distances / 2) * kin
         + _BY_CHOICES * chosen[:split] @ chosen[split:].T
         + _OWN * (numbers[:split, None] == numbers[split:])
     )

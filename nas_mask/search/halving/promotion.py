@@ -16,6 +16,9 @@ _FEWEST_SCREENED, _MOST_SCREENED, _STEPS_PER_SCREENED = 3, 12, 80
 # After so many, few are screened out, or a cluster would queue for the run's lock.
 _SCREENED_STRICTLY = 1200
 _MOST_WAITING = 200
+WORTH_SHIPPING = 0.6  # as a share of the best accuracy
+_LEAST_GAIN, _PATIENCE = 0.007, 2
+_GENEROSITY = 0.25  # people pick by the first cost, so most limits on the others are loose
 _POINTS = 256
 _SPACING = np.array([0.618034, 0.754878, 0.569840])  # irrational, so that points spread evenly
 
@@ -47,16 +50,20 @@ def next_to_promote(
 ) -> Trial | None:
     """From the highest rung that has earned a promotion; of the `last_ones`, from the lowest.
 
-    The `exempt` numbers go up by themselves, and count for no rung.
+    A trained rung whose best promises next to nothing promotes more slowly. The `exempt` numbers
+    go up by themselves, and count for no rung.
     """
     for rung in sorted(rungs[:-1], reverse=not last_ones):
         passed = [c for c in candidates if (c.reached or 0) >= rung and c.number not in exempt]
         waiting = [own for own in passed if own.reached == own.sent_to == rung]
         earned = len(passed) // PROMOTED_ONE_IN if rung else _screened_in(len(passed), rungs[-1])
-        if waiting and (last_ones or len(passed) - len(waiting) < earned):
+        sent = len(passed) - len(waiting)
+        if waiting and (last_ones or sent < earned):
             waiting = waiting[-_MOST_WAITING:]
             ahead = [own for own in candidates if own.sent_to > rung and not own.failed]
-            return waiting[int(np.argmax(promise(candidates, waiting, ahead, limits)))]
+            gains = promise(candidates, waiting, ahead, limits)
+            if last_ones or not rung or gains.max() >= _LEAST_GAIN or sent < earned // _PATIENCE:
+                return waiting[int(np.argmax(gains))]
     return None
 
 
@@ -68,7 +75,9 @@ def promise(
 ) -> np.ndarray:
     """The hypervolume that each waiting candidate is expected to add to those ahead of it.
 
-    That favours the non-dominated, and among them those that fill a gap.
+    That favours the non-dominated, and among them those that fill a gap. Accuracy counts only
+    from a share of the best, since nobody ships a far weaker model for its speed. The unit is that
+    best accuracy at every cost.
     """
     everyone, split = [*waiting, *ahead], len(waiting)
     means, deviations = forecast(candidates, everyone)
@@ -78,11 +87,13 @@ def promise(
         for limit, column in zip(limits.values(), costs.T, strict=True)
     ]
     shares = np.arange(1, _POINTS + 1)[:, None] * _SPACING[: len(dearest)] % 1
+    shares[:, 1:] **= _GENEROSITY
     budgets = costs.min(axis=0) + shares * (dearest - costs.min(axis=0))
     fits = (costs[:, None] <= budgets).all(axis=2)
     best = (fits[split:] * means[split:, None]).max(axis=0, initial=0)
+    best = best.clip(min=WORTH_SHIPPING * best.max())
     gains = _expected_excess(means[:split, None] - best, deviations[:split, None])
-    return (gains * fits[:split]).mean(axis=1)
+    return (gains * fits[:split]).mean(axis=1) / (best.max() or 1)
 
 
 def _expected_excess(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:

@@ -4,7 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nas_mask.search.halving.promotion import next_to_promote, rung_steps, screened_one_in
+from nas_mask.search.halving.affordability import affordable_macs
+from nas_mask.search.halving.promotion import (
+    WORTH_SHIPPING,
+    next_to_promote,
+    rung_steps,
+    screened_one_in,
+)
 from nas_mask.search.pareto import non_dominated
 from nas_mask.search.run import RUNGS, TRIALS
 from nas_mask.search.scheduler import SearchScheduler
@@ -27,7 +33,10 @@ class HalvingScheduler(SearchScheduler):
             return True
         measured = [trial for trial in trials if trial.reached is not None]
         rungs, limits = self._rungs(), self._cost_limits()
-        chosen = next_to_promote(measured, rungs, limits, starts)
+        most = affordable_macs(measured, rungs[-1], self._run.budget.seconds)
+        # A dearer one waits for a larger budget.
+        within = [own for own in measured if own.sent_to or own.costs.get("macs", 0) <= most]
+        chosen = next_to_promote(within, rungs, limits, starts)
         # Enough to earn a promotion at once, since looking over a large run takes time.
         count = 1 if len(trials) < len(self._starts) else screened_one_in(rungs[-1])
         if chosen is None and self._post_new(
@@ -51,8 +60,11 @@ class HalvingScheduler(SearchScheduler):
         return {cost: every[cost] for cost in every if cost in self._run.experiment.objectives}
 
     def _front(self, trials: Sequence[Trial]) -> list[Choices]:
+        """The part of it that is worth shipping."""
         full, costs = self._rungs()[-1], self._cost_limits()
         finished = [own for own in trials if full in own.scores]
+        least = WORTH_SHIPPING * max((own.scores[full] for own in finished), default=0)
+        finished = [own for own in finished if own.scores[full] >= least]
         rows = [[-own.scores[full], *(own.costs[name] for name in costs)] for own in finished]
         kept = non_dominated(np.array(rows))
         return [own.choices for own, on_front in zip(finished, kept, strict=True) if on_front]

@@ -1,0 +1,71 @@
+"""A finalist's default length."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import TINY
+
+from nas_mask import api
+from nas_mask.jobs.job import Job
+from nas_mask.models.architecture import Architecture
+from nas_mask.search import finalists
+from nas_mask.search.node import Node
+from nas_mask.search.run import Run
+from nas_mask.training import convergence
+from nas_mask.training.clock import Position
+from nas_mask.training.fitting import fit
+from nas_mask.training.module import DetectorModule
+from nas_mask.training.placement import Placement
+from nas_mask.training.recipe import Recipe
+from nas_mask.training.spec import TrainSpec
+
+
+def last_step(curve, seed, steps=8000):
+    """Single steps' losses vary by a fifth, as real ones do."""
+    position = Position()
+    watcher = convergence.Convergence(position, float)
+    noise = np.random.default_rng(seed).normal(1, 0.2, steps)
+    for position.step, loss in enumerate(curve(np.arange(1, steps + 1)) * noise, 1):
+        watcher.hear(loss)
+    return position.last_step
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("seed", range(10))
+def test_a_level_loss_ends_a_training_and_a_falling_one_does_not(seed):
+    assert last_step(lambda step: step**-0.15, seed) is None
+    assert 2000 < last_step(lambda step: 1 + 3 * np.exp(-step / 300), seed) < 11000
+
+
+def test_a_converged_training_decays_and_ends_long_before_its_time(dataset, tmp_path, monkeypatch):
+    monkeypatch.setattr(convergence, "_FIRST_WINDOW", 16)
+    monkeypatch.setattr(convergence, "_LEAST_FALL", 0.9)
+    spec = TrainSpec.of(Architecture.parse(TINY), Recipe(batch=2), seconds=600, converges=True)
+    fit(module := DetectorModule(spec, dataset), Placement(), tmp_path)
+    assert (module.position.step, module.position.progress) == (64, 1)
+    rate = module.learner.optimizers.optimizers[0].param_groups[0]["lr"]
+    assert torch.as_tensor(rate) < 0.05 * Recipe().rate
+
+
+class PostedError(Exception):
+    pass
+
+
+def test_the_default_follows_the_search_and_resumes_what_was_begun(run, monkeypatch):
+    def post(node, jobs, *_):
+        ((name, job),) = jobs.items()
+        raise PostedError(name, job)
+
+    def posted(**length):
+        with pytest.raises(PostedError) as raised:
+            api.finalize(run, trial=0, **length)
+        return raised.value.args
+
+    monkeypatch.setattr(Node, "train", post)
+    spec = posted()[1].spec
+    assert (spec.seconds, spec.steps, spec.converges) == (900, None, True)
+    monkeypatch.setattr(finalists, "search_seconds", lambda run: 8 * 3600 + 50)
+    assert posted()[1].spec.seconds == 4 * 3600
+    name, begun = posted(steps=4000)
+    Run(run).board.post(name, begun)
+    assert posted() == (name, Job.load(run / name))
