@@ -21,6 +21,13 @@ DATA = Path(os.environ.get("NAS_MASK_DATASETS", ROOT.parent / "shared" / "data")
 CURVES = Path(__file__).with_name("curves.jsonl")
 STRATEGIES_SPACE = Path(__file__).with_name("space.yaml")
 PEER_VERSION = "8.4.190"
+# The COCO-started YOLO's epochs and settings on each dataset.
+YARDSTICKS = {
+    "roadsigns": (20, {"imgsz": 320}),
+    "aquarium": (50, {"imgsz": 448}),
+    "masks-voc": (50, {"imgsz": 448, "cls_pw": 0.5}),
+    "hardhat": (20, {"imgsz": 416}),
+}
 
 
 def say(**figures):

@@ -9,15 +9,9 @@ import os
 import sys
 from pathlib import Path
 
-from common import DATA, as_yolo, ours, peer, say, say_hardware
+from common import DATA, YARDSTICKS, as_yolo, ours, peer, say, say_hardware
 
 WEIGHTS = Path(os.environ.get("PEER_WEIGHTS", DATA.parent / "peer" / "yolov5n-coco.safetensors"))
-YARDSTICKS = {
-    "roadsigns": (20, {"imgsz": 320}),
-    "aquarium": (50, {"imgsz": 448}),
-    "masks-voc": (50, {"imgsz": 448, "cls_pw": 0.5}),
-    "hardhat": (20, {"imgsz": 416}),
-}
 
 say_hardware()
 for name in sys.argv[2:] or YARDSTICKS:

@@ -1,7 +1,7 @@
 """Runs Ultralytics, in its own environment and offline. Prints one JSON line last.
 
 peer_job.py train DATA.yaml OUT EPOCHS DEVICE   the tuned YOLO11n; seconds of each epoch
-peer_job.py export NAME.yaml OUT CLASSES        an untrained network as ONNX
+peer_job.py export NAME.yaml OUT CLASSES [SIZE]   an untrained network as ONNX
 peer_job.py finetune DATA.yaml OUT EPOCHS WEIGHTS SETTINGS   from COCO weights, then as ONNX
 peer_job.py predict WEIGHTS OUT 0 VIDEO         frames a second, with and without saving
 """
@@ -55,12 +55,13 @@ def train(device, model_name="yolo11n.yaml"):
     )  # fmt: skip
 
 
-def export():
+def export(size="320"):
     model = YOLO(source)
     network = model.model
     model.model = type(network)(network.yaml, nc=int(number), verbose=False)
     model.model.args, model.model.task = network.args, network.task
-    print("\n" + json.dumps({"path": str(Path(model.export(format="onnx", imgsz=320)).absolute())}))
+    path = model.export(format="onnx", imgsz=json.loads(size))
+    print("\n" + json.dumps({"path": str(Path(path).absolute())}))
 
 
 def finetune(weights, settings):
