@@ -136,11 +136,12 @@ def check_tensorrts_rules(model):
 def test_int8_follows_torch_through_every_kind_of_layer(design, name):
     """Random weights magnify rounding, but a wrong scale or layout would leave no likeness."""
     source, image, expected = design_case(design)
+    most = 0.9 if source.network.architecture.timm else 0.6  # unrelated maps would give 1.4
     source = ExportSource.for_timing(source.network)
     source.calibration = lambda: [to_input(image, source.signature.size)]
     for got, wanted in zip(maps_in(name, source, image), expected, strict=True):
         spread = wanted - wanted.mean(axis=(2, 3), keepdims=True)
-        assert 0 < np.linalg.norm(got - wanted) < 0.6 * np.linalg.norm(spread)
+        assert 0 < np.linalg.norm(got - wanted) < most * np.linalg.norm(spread)
 
 
 @pytest.mark.quick

@@ -176,7 +176,9 @@ def test_the_example_runs_without_torch_or_nas_mask(head, name, tmp_path):
     path = api.export(tmp_path / "model.ckpt", tmp_path / "out", formats=name)[name].path
     expected = as_records(reference(image, threshold), model.signature.classes)
     assert len(expected) == 3
-    assert_same_records(run_example(tmp_path / "out", path, image), expected)
+    # The image is four times the input, whose pixels the graph's own resize rounds otherwise.
+    pixels = 1 if name == "onnx-e2e" else 0.5
+    assert_same_records(run_example(tmp_path / "out", path, image), expected, pixels)
     card = (tmp_path / "out/MODEL_CARD.md").read_text()
     assert "<b>" not in card and "96x64" in card
 

@@ -100,7 +100,7 @@ def test_a_later_version_resumes_it_and_repeats_nothing(old, later_version):
     assert api.status(run).trials.complete == 4 and read_json(run / "run.json")["format"] == 4
     assert all(path.read_bytes() == content for path, content in kept.items())
     rows = (run / "trials/0002/metrics.csv").read_text().splitlines()[1:]
-    assert log and [row.rstrip(",") for row in rows[: len(log)]] == log
+    assert log and [row.rstrip(",") for row in rows[: len(log)]] == [r.rstrip(",") for r in log]
     assert {t.number: t.values[0] for t in stored_study(run).trials if t.values} == {
         record.number: record.result.accuracy.map for record in opened.records()
     }

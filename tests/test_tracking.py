@@ -59,6 +59,8 @@ def test_a_server_that_refuses_uploads_holds_no_result_up(faces, tmp_path, monke
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        wandb.teardown()  # it keeps the settings that it read in an earlier test
+        assert wandb.setup().settings.base_url == os.environ["WANDB_BASE_URL"]
         began = time.monotonic()
         try:
             api.train(write_yaml(tmp_path / "a.yaml", TINY), faces, out, steps=2, wandb="masks")

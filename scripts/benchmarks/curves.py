@@ -53,13 +53,16 @@ def for_each_trial(function, folder):
         return pool.starmap(function, [(folder, r) for r in timed if r.state != "failed"], 1)
 
 
-def hypervolume_at(rows, seconds, slowest, fastest=0):
-    """On val, of the front that the selection split chose by then. Beyond `fastest` is no gain."""
+def worth_shipping(rows):
+    """Accuracy counts from here, so that fast, weak models cannot hide a poor search."""
+    return 0.8 * max(row.get("val", 0) for row in rows)
+
+
+def hypervolume_at(rows, seconds, slowest, least):
+    """On val, above a mAP of `least`, of the front that the selection split chose by then."""
     done = [row for row in rows if row.get("finished", math.inf) <= seconds]
     chosen, scored = (
         np.reshape([[-row[name], math.log(row["latency"])] for row in done], (-1, 2))
         for name in ("selection", "val")
     )
-    if fastest:
-        scored[:, 1] = scored[:, 1].clip(min=math.log(fastest))
-    return hypervolume(scored[non_dominated(chosen)], np.array([0, math.log(slowest)]))
+    return hypervolume(scored[non_dominated(chosen)], np.array([-least, math.log(slowest)]))

@@ -1,4 +1,4 @@
-"""Trains variants of `nano` on `fit` and scores them on `selection`, on one thread.
+"""Trains variants of the default space's `medium` on `fit` and scores them on `selection`, on one thread.
 
 Usage: levers.py DATASET STEPS FIELDS...    Each FIELDS is JSON: architecture and recipe fields.
 """
@@ -15,8 +15,8 @@ from common import DATA, say
 from nas_mask.data.source import DataSource
 from nas_mask.deploy.targets import time_networks
 from nas_mask.metrics.cost import count_macs, count_params
-from nas_mask.models.presets import PRESETS
 from nas_mask.search.space import make_design
+from nas_mask.search.space_files import load_space
 from nas_mask.training.fitting import fit
 from nas_mask.training.module import DetectorModule
 from nas_mask.training.placement import Placement
@@ -25,7 +25,6 @@ from nas_mask.training.spec import TrainSpec
 
 def train(data, fields, steps):
     """Its seconds are the processor's, so other work on the machine changes them little."""
-    fields = PRESETS["nano"] | fields
     seed = fields.pop("seed", 0)
     spec = TrainSpec.of(*make_design(fields), seed=seed, steps=steps, train_on="fit")
     module = DetectorModule(spec, DataSource(path=str(data)).prepare(), "selection", "selection")
@@ -46,10 +45,13 @@ def train(data, fields, steps):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     name, steps, *variants = sys.argv[1:]
+    architecture, recipe = load_space("default").example()
+    medium = architecture.changes() | recipe.to_json()
+    del medium["head_widths"]  # so that they follow the neck's
     for text in variants:
         say(
             data=name,
             steps=int(steps),
             fields=text,
-            **train(DATA / name, json.loads(text), int(steps)),
+            **train(DATA / name, medium | json.loads(text), int(steps)),
         )

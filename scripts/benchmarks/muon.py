@@ -49,4 +49,5 @@ for preset in ("nano", "db-yolo") if "speed" in parts else ():
 for data in ("masks-voc", "bccd") if "accuracy" in parts else ():
     for name, kind in KINDS.items():
         with using(kind):
-            say(data=data, muon=name, **train(DATA / data, {"size": 256}, steps=300))
+            figures = train(DATA / data, PRESETS["nano"] | {"size": 256}, steps=300)
+            say(data=data, muon=name, **figures)

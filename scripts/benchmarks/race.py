@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from common import CURVES, say, search_masks
-from curves import describe, for_each_trial, hypervolume_at
+from curves import describe, for_each_trial, hypervolume_at, worth_shipping
 from matplotlib.figure import Figure
 
 COLOURS = {"halving": "#0072b2", "tpe": "#d55e00", "random": "#777777"}
@@ -39,20 +39,15 @@ for name, colour in COLOURS.items():
         say(replayed=name, minutes_that_halving_needs_for=needed)
 for name, (rows, minutes) in live.items():
     times = np.arange(0, 60 * minutes + 1, 5)
-    history = [hypervolume_at(rows, seconds, slowest) for seconds in times]
+    history = [hypervolume_at(rows, seconds, slowest, worth_shipping(tpe)) for seconds in times]
     right.step(times / 60, history, where="post", color=COLOURS[name])
     right.axhline(history[-1], color=COLOURS[name], linestyle=":", linewidth=1)
     say(
         live=name,
         trials=sum(row.get("finished", np.inf) <= 60 * minutes for row in rows),
         val={f"{m} min": round(history[12 * m], 4) for m in range(5, minutes + 1, 5)},
-        from_1_ms={
-            f"{m} min": round(hypervolume_at(rows, 60 * m, slowest, 1 / head["calibration_ms"]), 4)
-            for m in range(20, minutes + 1, 20)
-        },
     )
 left.set(title="Replayed: mean of 20 seeds", ylabel="hypervolume on val")
-left.set_ylim(bottom=0.8 * means[-1])
 left.legend(frameon=False)
 right.set(title="Live: one pair")
 for axes in (left, right):

@@ -18,7 +18,7 @@ from unittest import mock
 
 import numpy as np
 from common import CURVES, say
-from curves import hypervolume_at
+from curves import hypervolume_at, worth_shipping
 
 from nas_mask.jobs.job import Job, Result
 from nas_mask.jobs.worker import next_lease
@@ -118,7 +118,8 @@ def simulate(run, kind):
 
 def history(strategy, seed):
     rows = replay(strategy, seed)
-    return [hypervolume_at(rows, 60 * minute, SLOWEST) for minute in range(MINUTES + 1)]
+    least = worth_shipping(ROWS)
+    return [hypervolume_at(rows, 60 * minute, SLOWEST, least) for minute in range(MINUTES + 1)]
 
 
 if __name__ == "__main__":
@@ -129,6 +130,6 @@ if __name__ == "__main__":
             histories[strategy] = pool.starmap(history, [(strategy, n) for n in range(SEEDS)], 1)
             means = np.mean(histories[strategy], axis=0)
             errors = np.std(histories[strategy], axis=0, ddof=1) / SEEDS**0.5
-            shown = {f"{m} min": f"{means[m]:.4f} ± {errors[m]:.4f}" for m in (10, 20, 30, 60)}
+            shown = {f"{m} min": f"{means[m]:.4f} ± {errors[m]:.4f}" for m in (5, 12, 20, 30, 60)}
             say(strategy=strategy, **shown)
     Path(sys.argv[1]).write_text(json.dumps(histories))
