@@ -25,6 +25,7 @@ from nas_mask.deploy.backends import BACKENDS, backend_name
 from nas_mask.deploy.backends.onnx import OnnxRuntime
 from nas_mask.deploy.backends.pytorch import TorchRuntime
 from nas_mask.deploy.convert.onnx_graphs import quick_graph
+from nas_mask.deploy.convert.quantisation import _mean_error
 from nas_mask.deploy.convert.source import ExportSource
 from nas_mask.deploy.detector import Detector, prepared
 from nas_mask.deploy.evaluation import detect_quantised, detect_split, score_split
@@ -142,6 +143,16 @@ def test_int8_follows_torch_through_every_kind_of_layer(design, name):
     for got, wanted in zip(maps_in(name, source, image), expected, strict=True):
         spread = wanted - wanted.mean(axis=(2, 3), keepdims=True)
         assert 0 < np.linalg.norm(got - wanted) < most * np.linalg.norm(spread)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("groups", [1, 2, 6])
+def test_bias_correction_is_what_a_kernels_errors_make_of_the_mean_input(groups):
+    torch.manual_seed(0)
+    errors, means = torch.randn(12, 6 // groups, 3, 3), torch.randn(6)
+    level = means.view(1, 6, 1, 1).expand(1, 6, 3, 3)
+    wanted = torch.nn.functional.conv2d(level, errors, groups=groups).flatten()
+    np.testing.assert_allclose(_mean_error(errors.numpy(), means.numpy()), wanted, atol=1e-5)
 
 
 @pytest.mark.quick

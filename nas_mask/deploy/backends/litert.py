@@ -54,8 +54,8 @@ class LiteRt(Backend):
     def export(self, source: "ExportSource", path: Path) -> None:
         from nas_mask.deploy.convert.litert_ops import translate
 
-        graph, ranges = source.plain_onnx(), source.ranges if self.calibrated else None
-        path.write_bytes(translate(graph, ranges))
+        ranges = source.activations.ranges if self.calibrated else None
+        path.write_bytes(translate(source.plain_onnx(), ranges))
 
     def load(self, path: Path, device: str, threads: int) -> Runtime:
         return LiteRtRuntime(path, threads)

@@ -1,6 +1,6 @@
 """Post-training INT8: each tensor's range, and an ONNX graph with quantise-dequantise pairs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -40,7 +40,12 @@ def usual_peaks(peaks_by_image: list[Any]) -> np.ndarray:
     return np.quantile(peaks_by_image, _PEAK_QUANTILE, axis=0)
 
 
-def activation_ranges(model: onnx.ModelProto, canvases: Iterable[np.ndarray]) -> Ranges:
+class Activations(NamedTuple):
+    ranges: Ranges
+    means: dict[str, np.ndarray]  # of each channel, for the maps among the tensors
+
+
+def observe_activations(model: onnx.ModelProto, canvases: Iterable[np.ndarray]) -> Activations:
     """Runs `model`, which it changes, on each input."""
     graph = model.graph
     made = {name for node in graph.node for name in node.output}
@@ -51,8 +56,17 @@ def activation_ranges(model: onnx.ModelProto, canvases: Iterable[np.ndarray]) ->
         if value.name in made and value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
     )
     runtime = OnnxRuntime(model.SerializeToString())
-    bounds = usual_peaks([[(-t.min(), t.max()) for t in runtime(x)] for x in canvases]).tolist()
-    return {out.name: (-low, high) for out, (low, high) in zip(graph.output, bounds, strict=True)}
+    names, peaks, means = [output.name for output in graph.output], [], defaultdict(list)
+    for tensors in map(runtime, canvases):
+        peaks.append([(-own.min(), own.max()) for own in tensors])
+        for name, own in zip(names, tensors, strict=True):
+            if own.ndim == 4:
+                means[name].append(own.mean(axis=(0, 2, 3)))
+    bounds = zip(names, usual_peaks(peaks).tolist(), strict=True)
+    return Activations(
+        {name: (-low, high) for name, (low, high) in bounds},
+        {name: np.mean(own, axis=0) for name, own in means.items()},
+    )
 
 
 def quantised_weights(weights: np.ndarray, most: int = 127) -> tuple[np.ndarray, np.ndarray]:
@@ -67,15 +81,22 @@ def quantised_bias(bias: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return np.rint(bias / scales).clip(-(2**30), 2**30).astype(np.int32)
 
 
-def quantised(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
+def _mean_error(errors: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """What rounding a kernel adds to each output on average: Nagel et al.'s bias correction."""
+    by_group = means.reshape(-1, 1, errors.shape[1])
+    sums = errors.sum(axis=(2, 3)).reshape(len(by_group), -1, errors.shape[1])
+    return (sums * by_group).sum(axis=2).ravel()
+
+
+def quantised(model: onnx.ModelProto, seen: Activations) -> onnx.ModelProto:
     """Changes a simplified graph to INT8. The prediction layers stay in float."""
-    _Quantiser(model.graph, ranges).run()
+    _Quantiser(model.graph, seen).run()
     return model
 
 
 class _Quantiser:
-    def __init__(self, graph: onnx.GraphProto, ranges: Ranges) -> None:
-        self._graph, self._ranges = graph, ranges
+    def __init__(self, graph: onnx.GraphProto, seen: Activations) -> None:
+        self._graph, (self._ranges, self._means) = graph, seen
         self._constants = {own.name: numpy_helper.to_array(own) for own in graph.initializer}
         self._nodes: list[onnx.NodeProto] = []
         self._grids: dict[str, Grid] = {}
@@ -121,13 +142,16 @@ class _Quantiser:
         self._grids[name] = grid
 
     def _quantise_convolution(self, node: onnx.NodeProto, grid: Grid) -> None:
-        # Full-range weights overflow on x86 processors without VNNI.
-        weights, scales = quantised_weights(self._constants[node.input[1]], most=63)
+        exact = self._constants[node.input[1]]
+        # Full-range weights overflow on x86 processors without VNNI, except in depthwise layers.
+        weights, scales = quantised_weights(exact, most=127 if exact.shape[1] == 1 else 63)
         node.input[1] = self._stored(weights, scales)
         if len(node.input) > 2:
+            bias = self._constants[node.input[2]]
+            if (means := self._means.get(node.input[0])) is not None:
+                bias = bias - _mean_error(weights * scales[:, None, None, None] - exact, means)
             scales = scales * np.float32(grid.scale)
-            bias = quantised_bias(self._constants[node.input[2]], scales)
-            node.input[2] = self._stored(bias, scales)
+            node.input[2] = self._stored(quantised_bias(bias, scales), scales)
 
     def _stored(self, values: np.ndarray, scales: np.ndarray) -> str:
         terms = [

@@ -14,7 +14,7 @@ from nas_mask.data.images import load_image
 from nas_mask.data.letterbox import letterbox
 from nas_mask.deploy.card import describe
 from nas_mask.deploy.convert.onnx_graphs import exportable, quick_graph, shipped_graph, simplified
-from nas_mask.deploy.convert.quantisation import Ranges, activation_ranges, quantised
+from nas_mask.deploy.convert.quantisation import Activations, observe_activations, quantised
 from nas_mask.models.checkpoint import Model, make_signature
 from nas_mask.models.network import Network
 from nas_mask.models.signature import Signature
@@ -57,7 +57,7 @@ class ExportSource:
         return copy.deepcopy(self._plain)
 
     def quantised_onnx(self) -> Any:
-        return quantised(self.plain_onnx(), self.ranges)
+        return quantised(self.plain_onnx(), self.activations)
 
     def calibration(self) -> Iterator[np.ndarray]:
         """Inputs of [3, height, width]: training images, or noise if there is no dataset."""
@@ -71,9 +71,9 @@ class ExportSource:
             yield letterbox(load_image(self.dataset.path(image)), size)
 
     @cached_property
-    def ranges(self) -> Ranges:
+    def activations(self) -> Activations:
         """Of each tensor of `plain_onnx`, over the calibration inputs."""
-        return activation_ranges(self.plain_onnx(), self.calibration())
+        return observe_activations(self.plain_onnx(), self.calibration())
 
     @cached_property
     def _graph(self) -> Any:
