@@ -1,6 +1,7 @@
-"""Trains variants of the default space's `medium` on `fit` and scores them on `selection`, on one thread.
+"""Trains variants of the default space's `medium` on `fit`, and scores them on `selection`.
 
 Usage: levers.py DATASET STEPS FIELDS...    Each FIELDS is JSON: architecture and recipe fields.
+It runs on one thread.
 """
 
 import json

@@ -13,6 +13,7 @@ from levers import train
 from timm.optim import Muon as TimmMuon
 
 from nas_mask import api
+from nas_mask.models.presets import PRESETS
 from nas_mask.training import optimizers
 
 
