@@ -44,6 +44,12 @@ def crop_side(shapes: np.ndarray) -> int:
     return max(_MIN_CROP, 32 * round(_CROP_PER_OBJECT * large / 32))
 
 
+def crop_shape(shapes: np.ndarray, size: InputShape, side: int | None = None) -> InputShape:
+    """The canvas of crops within an input of `size`. `side` overrides what the boxes call for."""
+    wanted = side or crop_side(shapes)
+    return InputShape(*(min(wanted, most) for most in size))
+
+
 class Sampler:
     def __init__(
         self,
@@ -71,8 +77,7 @@ class Sampler:
         # A crop in a crowd shows the neighbours too.
         weights = weights * np.diff(starts)[self._owner] ** -_CROWD_POWER
         self._chances = np.cumsum(weights) / weights.sum()
-        side = settings.crop_size or crop_side(shapes)
-        self.crop = InputShape(*(min(side, most) for most in cache.shape))
+        self.crop = crop_shape(shapes, cache.shape, settings.crop_size)
         self._columns = settings.mosaic_tiles // 2
 
     def canvas_at(self, progress: float) -> InputShape:

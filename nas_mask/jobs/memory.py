@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.letterbox import fitted_sizes
-from nas_mask.data.sampling import crop_side
+from nas_mask.data.sampling import crop_shape
 from nas_mask.jobs.job import Job
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.network import Network
@@ -48,10 +48,8 @@ def training_bytes(
     size, classes = architecture.size, len(dataset.classes)
     canvas = size.area
     if recipe.crops:
-        side = recipe.crop_size or crop_side(
-            dataset.box_shapes(np.arange(len(dataset.files)), size)
-        )
-        canvas = min(side, size.width) * min(side, size.height)
+        shapes = dataset.box_shapes(np.arange(len(dataset.files)), size)
+        canvas = crop_shape(shapes, size, recipe.crop_size).area
     pixels = max(recipe.batch * canvas, _SCORED_AS_TRAINED[device] * size.area)
     with torch.random.fork_rng(devices=[]):
         network = Network(architecture, classes).train()

@@ -7,7 +7,7 @@ import numpy as np
 from nas_mask.base.progress import log
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.letterbox import fitted_sizes
-from nas_mask.data.sampling import crop_side
+from nas_mask.data.sampling import crop_shape
 from nas_mask.data.shape import LARGEST_SIDE, MAX_STRIDE, SMALLEST_SIDE, InputShape
 from nas_mask.search.space import Fields, Space
 
@@ -64,8 +64,7 @@ def _batch(space: Space, dataset: Dataset, shape: InputShape) -> Fields:
     """Large crops come in small batches, so that a step costs about the same at every size."""
     if any(own.keys() & {"batch", "crops", "crop_size"} for own in space.settings()):
         return {}
-    side = crop_side(dataset.box_shapes(dataset.split("fit"), shape))
-    area = math.prod(min(side, most) for most in shape)
+    area = crop_shape(dataset.box_shapes(dataset.split("fit"), shape), shape).area
     return {"batch": int(np.clip(round(_STEP_PIXELS / area), *_BATCHES))}
 
 
