@@ -14,9 +14,8 @@ from matplotlib.transforms import Bbox
 
 from nas_mask.analysis.effects import Effects
 from nas_mask.analysis.results import load_comparison
-from nas_mask.analysis.stored import no_finished_model
 from nas_mask.base.progress import log
-from nas_mask.search.front import entries, front_of
+from nas_mask.search.front import entries, front_of, no_finished_model
 from nas_mask.search.run import Run
 
 # Publishers refuse Type 3 fonts, matplotlib's default; 42 embeds TrueType. Names are never math.

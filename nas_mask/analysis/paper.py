@@ -6,10 +6,10 @@ from pathlib import Path
 from nas_mask.analysis.effects import effects_of
 from nas_mask.analysis.listing import Entries, scored_trials
 from nas_mask.analysis.results import load_comparison
-from nas_mask.analysis.stored import no_finished_model, stored_space
+from nas_mask.analysis.stored import stored_space
 from nas_mask.base.outputs import Output
 from nas_mask.base.tables import SUFFIXES, Table
-from nas_mask.search.front import entries, front_of
+from nas_mask.search.front import entries, front_of, no_finished_model
 from nas_mask.search.run import Run
 
 _TABLES = ("front", "trials", "effects", "claims", "comparison", "verdicts")

@@ -4,7 +4,6 @@ import csv
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_text
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.search.run import FINALISTS, REPEATS, TRIALS, Run
@@ -16,10 +15,6 @@ class Training(NamedTuple):
     recipe: dict[str, Any]
     finished: float
     seconds: float
-
-
-def no_finished_model(run: Run) -> UserError:
-    return UserError(f"{run.folder}: has no finished model yet; see nas-mask status")
 
 
 def stored_space(run: Run) -> dict[str, Any]:

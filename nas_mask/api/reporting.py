@@ -6,12 +6,12 @@ from pathlib import Path
 
 from nas_mask.analysis.effects import Effects, effects_of
 from nas_mask.analysis.listing import Entries, scored_trials
-from nas_mask.analysis.stored import no_finished_model, stored_space
+from nas_mask.analysis.stored import stored_space
 from nas_mask.api.arguments import Options, PathLike, data_source
 from nas_mask.base.errors import UserError
 from nas_mask.base.outputs import OutputFile
 from nas_mask.data.dataset import Dataset
-from nas_mask.search.front import entries, front_of
+from nas_mask.search.front import entries, front_of, no_finished_model
 from nas_mask.search.run import Run
 
 _FIGURE_SUFFIXES = (".png", ".svg", ".pdf")

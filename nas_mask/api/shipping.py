@@ -193,8 +193,7 @@ def bench(
 
 
 def _bench_run(folder: Path, target: str | None) -> "list[Entry]":
-    from nas_mask.analysis.stored import no_finished_model
-    from nas_mask.search.front import complete_trials, front
+    from nas_mask.search.front import complete_trials, front, no_finished_model
     from nas_mask.search.retiming import time_records
     from nas_mask.search.run import Run
 

@@ -108,6 +108,10 @@ def front_of(run: Run, found: Sequence[Entry]) -> list[Entry]:
     return sorted(compress(found, kept), key=lambda e: e.latency_ms)
 
 
+def no_finished_model(run: Run) -> UserError:
+    return UserError(f"{run.folder}: has no finished model yet; see nas-mask status")
+
+
 def front(run: Run, target: str | None = None) -> list[Entry]:
     return front_of(run, entries(run, target))
 

@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nas_mask.base.errors import UserError
-from nas_mask.search.front import Entry, costs, entries, finalists, front_of, make_entry
+from nas_mask.search.front import (
+    Entry,
+    costs,
+    entries,
+    finalists,
+    front_of,
+    make_entry,
+    no_finished_model,
+)
 from nas_mask.search.pareto import knee
 from nas_mask.search.run import Run
 
@@ -26,7 +34,7 @@ def pick_winners(
         raise UserError("give --trial or --max-latency, not both")
     found = entries(run, target)
     if not (best := front_of(run, found)):
-        raise UserError(f"{run.folder}: has no finished model yet; see nas-mask status")
+        raise no_finished_model(run)
     if trials:
         return [_named(run, number, best) for number in dict.fromkeys(trials)]
     finalized = {own.trial for own in finalists(run, target)} if prefer_finalists else set()
