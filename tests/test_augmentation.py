@@ -9,7 +9,7 @@ from nas_mask.data.augmentation import Augmentation
 from nas_mask.data.cache import ImageCache
 from nas_mask.data.index import read_dataset
 from nas_mask.data.letterbox import GREY, PIXEL_SCALE
-from nas_mask.data.render import sample_views
+from nas_mask.data.render import gather_views, warp_views
 from nas_mask.data.sampling import PLAN_STEPS, Sampler, crop_side
 from nas_mask.training.batches import Batches
 
@@ -71,23 +71,15 @@ def test_boxes_follow_their_objects(size, settings, discs):
     assert np.abs(np.reshape(errors, (-1, 2)).mean(axis=0)).max() < 0.2  # and nothing is shifted
 
 
-def test_sampling_matches_opencv(dataset):
-    cache = ImageCache(dataset, shape(192))
-    settings = Augmentation(mosaic=0, rotate=30)
+@pytest.mark.parametrize("settings", [{"mosaic": 0}, {}, {"mosaic_tiles": 6}])
+def test_a_gpus_sampling_matches_opencvs(dataset, settings):
+    cache, settings = ImageCache(dataset, shape(192)), Augmentation(rotate=30, **settings)
     plan = Sampler(dataset, dataset.splits["train"], cache, settings, 0).plan(0, 0)
     cache.fetch(plan.images[0])
-    views, offsets = torch.from_numpy(plan.views[0]), torch.from_numpy(plan.offsets[0])
-    packed = sample_views(torch.from_numpy(cache.pixels), views, offsets, plan.canvas)
-    for canvas, view, offset in zip(
-        packed.numpy(), plan.views[0, :, 0, 0], offsets[:, 0, 0], strict=True
-    ):
-        source = cache.image(cache.offsets.tolist().index(offset))[..., :3].copy()
-        matrix = view[:6].reshape(2, 3) - [0, 0, 1]
-        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        expected = cv2.warpAffine(source, matrix, canvas.shape, flags=flags, borderValue=[GREY] * 3)
-        difference = canvas.view(np.uint8).reshape(*canvas.shape, 4)[..., :3].astype(int) - expected
-        assert np.abs(difference).max() <= 12
-        assert np.abs(difference).mean() < 0.7
+    given = [*map(torch.from_numpy, (cache.pixels, plan.views[0], plan.offsets[0])), plan.canvas]
+    gathered, warped = (own(*given).view(torch.uint8).float() for own in (gather_views, warp_views))
+    assert (gathered - warped).abs().max() <= 12
+    assert (gathered - warped).abs().mean() < 0.7
 
 
 def test_rare_classes_are_drawn_more_often(discs):

@@ -1,5 +1,7 @@
-"""Paints a planned batch, with the same tensor operations on the CPU and on a GPU."""
+"""Paints a planned batch: with OpenCV on the CPU, and with tensor operations on a GPU."""
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -7,15 +9,36 @@ from torch.nn import functional
 from nas_mask.data.augmentation import Augmentation
 from nas_mask.data.shape import InputShape
 
-_RED_BLUE, _GREEN, _ONE_IN_FOURTH_BYTE = 0x00FF00FF, 0x0000FF00, 0x01000000
+_RED_BLUE, _GREEN, _OPAQUE = 0x00FF00FF, 0x0000FF00, -0x01000000
 _SUBPIXELS = 16
 
 
 def sample_views(pixels: Tensor, views: Tensor, offsets: Tensor, canvas: InputShape) -> Tensor:
-    """Reads [batch, height, width] packed pixels from the cache, bilinearly.
+    """Reads [batch, height, width] packed RGBA pixels from the cache, bilinearly."""
+    return (gather_views if pixels.is_cuda else warp_views)(pixels, views, offsets, canvas)
+
+
+def warp_views(pixels: Tensor, views: Tensor, offsets: Tensor, canvas: InputShape) -> Tensor:
+    """Cell by cell. On a CPU that is about ten times as fast as `gather_views`."""
+    batch, rows, columns = offsets.shape
+    width, height = -(-canvas.width // columns), canvas.height // rows
+    painted = np.empty((batch, canvas.height, canvas.width, 4), np.uint8)
+    cache, terms, starts = pixels.numpy().view(np.uint8), views.numpy(), offsets.numpy()
+    for cell in np.ndindex(batch, rows, columns):
+        left, top = cell[2] * width, cell[1] * height
+        affine, (across, down) = terms[cell][:6].reshape(2, 3).copy(), map(int, terms[cell][6:])
+        affine[:, 2] += affine[:, :2] @ (left, top)
+        image = cache[4 * starts[cell] :][: 4 * across * down].reshape(down, across, 4)
+        window = painted[cell[0], top : top + height, left : left + width]
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        cv2.warpAffine(image, affine, window.shape[1::-1], window, flags, cv2.BORDER_REPLICATE)
+    return torch.from_numpy(painted.view(np.int32)[..., 0])
+
+
+def gather_views(pixels: Tensor, views: Tensor, offsets: Tensor, canvas: InputShape) -> Tensor:
+    """All cells at once, without a copy of any image and without waiting on the host.
 
     Pixels stay packed in 32-bit integers, where one multiplication weights two channels at once.
-    That is several times faster than interpolating floats, and never copies a source image.
     """
     batch, rows, columns = offsets.shape
     cell_width = -(-canvas.width // columns)
@@ -45,7 +68,7 @@ def sample_views(pixels: Tensor, views: Tensor, offsets: Tensor, canvas: InputSh
             index += width.long()
     packed = red_blue.bitwise_right_shift_(8).bitwise_and_(_RED_BLUE)
     packed |= green.bitwise_right_shift_(8).bitwise_and_(_GREEN)
-    packed |= _ONE_IN_FOURTH_BYTE
+    packed |= _OPAQUE
     return packed.view(batch, canvas.height, -1)[..., : canvas.width].contiguous()
 
 

@@ -64,6 +64,13 @@ def export(size="320"):
     print("\n" + json.dumps({"path": str(Path(path).absolute())}))
 
 
+def in_bfloat16(layer, x, forward=torch.nn.Conv2d.forward):
+    """Mixed precision, as it would have on a GPU. Only its prediction layers have a bias."""
+    with torch.autocast("cpu", enabled=layer.training):
+        x = forward(layer, x)
+    return x if layer.bias is None else x.float()
+
+
 def finetune(weights, settings):
     """`weights` is an official .pt file, or YOLOv5n's backbone and neck as safetensors."""
     settings = json.loads(settings)
@@ -78,6 +85,8 @@ def finetune(weights, settings):
     model.add_callback("on_train_start", use_all_cores)
     # Only its accuracy is wanted, and this layout trains sooner on a CPU.
     model.add_callback("on_train_start", lambda t: t.model.to(memory_format=torch.channels_last))
+    if torch.cpu._is_avx512_bf16_supported() and not torch.cuda.is_available():
+        torch.nn.Conv2d.forward = in_bfloat16
     model.train(
         data=source, epochs=int(number), batch=16, nbs=16, warmup_epochs=1, cache="ram",
         plots=False, val=False, project=out, name="fit", exist_ok=True, **settings,
