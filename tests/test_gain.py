@@ -18,7 +18,9 @@ def gains(lift, trials, noise=0.02):
         latencies = np.array([1, 2, 4, 8])[np.arange(trials) % 4] * np.where(starts, 1, 1.001)
         better = np.where(np.arange(trials) % 3, -0.03 * (lift > 0), lift)
         truth = 0.3 + 0.03 * np.log(latencies) + ~starts * better
-        found.append(gain_over(starts, latencies, random.normal(truth, noise), noise))
+        found.append(
+            gain_over(starts, latencies, random.normal(truth, noise), noise, np.arange(len(truth)))
+        )
     return np.array(found).T
 
 

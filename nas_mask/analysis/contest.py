@@ -106,6 +106,9 @@ class Contest:
         )
         if helped := [c.name for c in contenders if c.spec.architecture.get("pretrained")]:
             method += f" Only {' and '.join(helped)} started from pretrained weights."
+        if taught := [c.name for c in contenders if c.spec.recipe.get("teacher")]:
+            who = "All" if len(taught) == len(contenders) else f"Only {' and '.join(taught)}"
+            method += f" {who} had a teacher."
         return Comparison(
             models=measured,
             split=split,

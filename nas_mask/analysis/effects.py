@@ -64,6 +64,7 @@ class Effects(Tabular, Value):
 
 def effects_of(found: Sequence[Entry], axes: Mapping[str, Collection[str]]) -> Effects:
     """`axes` has every choice that the space offers."""
+    found = [entry for entry in found if entry.weights_of is None]  # the others repeat their luck
     regression = Regression(found)
     counts = regression.counts
     varied = {axis: own for axis, own in counts.items() if len(own) > 1}

@@ -10,6 +10,7 @@ from nas_mask.analysis.listing import scored_trials
 from nas_mask.analysis.stored import repeated_scores
 from nas_mask.search.front import Entry, entries
 from nas_mask.search.run import Run
+from nas_mask.search.trial import SHARED_NOISE
 
 # Seed noise in mAP50-95 on small selection splits. A few repeats say little, so it counts as
 # two more of them.
@@ -44,26 +45,33 @@ def search_gain(run: Run) -> Gain | None:
     if starts.all() or not starts.any():
         return None
     latencies, scores = np.array([(trial.latency_ms, trial.map) for trial in trials]).T
-    return gain_over(starts, latencies, scores, trial_noise(run))
+    owners = np.unique([trial.owner for trial in trials], return_inverse=True)[1]
+    return gain_over(starts, latencies, scores, trial_noise(run), owners)
 
 
-def gain_over(starts: np.ndarray, latencies: np.ndarray, scores: np.ndarray, noise: float) -> Gain:
+def gain_over(
+    starts: np.ndarray, latencies: np.ndarray, scores: np.ndarray, noise: float, owners: np.ndarray
+) -> Gain:
     """The best of many noisy scores looks better than it is, so one score is split in two.
 
     Scores plus and minus the same fresh noise are independent. One half picks the best model
-    within each latency, and the other half judges the pick.
+    within each latency, and the other half judges the pick. `owners` numbers the trainings from
+    0: one's weights at several sizes share most of their noise.
     """
+    apart, shared = np.random.default_rng(0).normal(0, noise, (2, _DRAWS, len(scores)))
     budgets = np.geomspace(latencies[starts].min(), latencies.max(), _BUDGETS)
     fits = latencies <= budgets[:, None] * (1 + 1e-9)
     gains, variances = [], []
-    for fresh in np.random.default_rng(0).normal(0, noise, (_DRAWS, len(scores))):
+    for fresh in (1 - SHARED_NOISE) ** 0.5 * apart + SHARED_NOISE**0.5 * shared[:, owners]:
         picking = scores + fresh
         found, given = (np.where(own, picking, -np.inf).argmax(1) for own in (fits, fits & starts))
         upper = picking[found] >= (picking[latencies.argmin()] + picking.max()) / 2
         counts = [np.bincount(own[upper], minlength=len(scores)) for own in (found, given)]
         weights = (counts[0] - counts[1]) / upper.sum()
         gains.append(weights @ (scores - fresh))
-        variances.append(2 * noise**2 * weights @ weights)
+        pooled = np.bincount(owners, weights)
+        squares = (1 - SHARED_NOISE) * weights @ weights + SHARED_NOISE * pooled @ pooled
+        variances.append(2 * noise**2 * squares)
     # Averaging takes out the part of each draw's variance that the fresh noise put in.
     variance = max(np.mean(variances) - np.var(gains), np.mean(variances) / 2)
     return Gain(float(np.mean(gains)), 2 * float(variance) ** 0.5)

@@ -26,6 +26,7 @@ class Inspection:
         self.errors: dict[int, dict[str, Any]] = {}  # by trial
         self.problems: dict[int, str] = {}
         self.matches: dict[str, list[Matches]] = {}  # of the first few models, by split
+        self._owners: set[int] = set()  # the same weights twice would hide the noise
         self._deadline, self._bytes = time.monotonic() + seconds, 0
 
     @property
@@ -41,7 +42,9 @@ class Inspection:
             return
         self.errors[weights.trial] = self.gallery.describe(errors, 1 + len(self.errors) // 4)
         self._bytes += len(json.dumps(self.errors[weights.trial], separators=(",", ":")))
-        if len(same_split := self.matches.setdefault(weights.split, [])) < 5:
+        same_split = self.matches.setdefault(weights.split, [])
+        if len(same_split) < 5 and weights.owner not in self._owners:
+            self._owners.add(weights.owner)
             same_split.append(errors.matches)
 
 

@@ -14,6 +14,7 @@ from nas_mask.models.presets import load_architecture
 from nas_mask.search.space import make_design
 from nas_mask.training.paper_recipes import paper_recipe
 from nas_mask.training.spec import TrainSpec
+from nas_mask.training.teacher import with_teacher
 
 # What --require asks for -> the verdicts that meet it.
 REQUIREMENTS = {
@@ -22,12 +23,12 @@ REQUIREMENTS = {
 }
 
 
-def retrained(winners: Mapping[str, Job], length: Length) -> list[Contender]:
+def retrained(winners: Mapping[str, Job], length: Length, teacher: bool) -> list[Contender]:
     contenders = []
     for name, job in winners.items():
         architecture, recipe = make_design(job.spec.architecture | job.spec.recipe)
         spec = TrainSpec.of(architecture, recipe, steps=length.steps_for(recipe))
-        contenders.append(Contender(name, spec))
+        contenders.append(Contender(name, with_teacher(spec) if teacher else spec))
     return contenders
 
 

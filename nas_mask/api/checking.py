@@ -44,6 +44,7 @@ def compare(
     steps: int | None = None,
     time: Duration | None = None,
     recipe: str = "same",
+    teacher: bool = False,
     require: str | None = None,
     target: str | None = None,
     workers: int | None = None,
@@ -65,6 +66,7 @@ def compare(
         epochs, steps: Each training's length, as one of these.
         time: A limit on this call.
         recipe: "same", or "paper" for the references' own size and recipe.
+        teacher: Gives the winners and the references the teacher that finalists have.
         require: "dominates" or "not-dominated"; the result's `passed` says whether it is met.
         target: Where to time the models.
         data: Where the run's dataset lies on this machine, if it has moved.
@@ -79,6 +81,8 @@ def compare(
     )  # fmt: skip
     deadline, opened = options.deadline(started) - _SAVING_SECONDS, Run(run)
     as_papers = choose("recipe", recipe, ("same", "paper")) == "paper"
+    if teacher and as_papers:
+        raise UserError("--teacher is for both sides alike, and the papers' recipes have none")
     numbers = [trial] if isinstance(trial, int) else trial
     # A target that the run is not timed on can still be the one to compare on.
     picked_on = options.target if options.target and opened.timings(options.target) else None
@@ -107,7 +111,7 @@ def compare(
         jobs = {record.number: record.job for record in opened.records()}
         designs = {f"trial {entry.trial}": jobs[entry.trial] for entry in winners}
         length = Length(len(dataset.split("train")), steps, epochs, ranks)
-        contenders = reference_check.retrained(designs, length)
+        contenders = reference_check.retrained(designs, length, teacher)
         pairs = reference_check.pair_up(contenders, presets, length, as_papers)
         given = [_given(file, dataset, target) for file in files]
         node = Node.join(opened, dataset, launcher, options.device, workers, watch)

@@ -27,6 +27,7 @@ def finalize(
     epochs: float | None = None,
     steps: int | None = None,
     time: Duration | None = None,
+    teacher: bool | None = None,
     devices: int | None = None,
     workers: int | None = None,
     data: PathLike | None = None,
@@ -44,6 +45,8 @@ def finalize(
         target: The target whose front is picked from.
         epochs, steps, time: Each training's length, as one of these. By default it goes on until
             it converges, for at most half as long as the search took, or 15 minutes if more.
+        teacher: Whether the backbone also learns DINOv2's features. By default it does, in a
+            training of at least 2,000 steps or 3 minutes, if those weights can be had.
         devices: GPUs, or CPU ranks, for each training.
         data: Where the run's dataset lies on this machine, if it has moved.
         workers, device, callbacks, loggers, watch: As for `search`.
@@ -71,7 +74,7 @@ def finalize(
         node = Node.join(
             opened, dataset, launcher, options.device, workers, watch, hooks, devices, len(winners)
         )
-        trained = train_finalists(node, winners, epochs, steps, options.time)
+        trained = train_finalists(node, winners, epochs, steps, options.time, teacher)
     write_report(opened, dataset)
     return Entries(trained)
 

@@ -32,6 +32,9 @@ def compare(
     recipe: Annotated[
         str, Option(help="same, or paper for the references' own size and recipe.")
     ] = "same",
+    teacher: Annotated[
+        bool, Option("--teacher", help="Give winners and references the teacher of finalists.")
+    ] = False,
     require: Annotated[
         str | None,
         Option(
@@ -50,7 +53,7 @@ def compare(
     with screen(json, cache_dir, plugin) as shown:
         result = api.compare(
             run, trial=trial or (), max_latency=max_latency, references=references,
-            against=against or (), seeds=seeds,
+            against=against or (), seeds=seeds, teacher=teacher,
             rates=rates, epochs=epochs, steps=steps, time=time, recipe=recipe, require=require,
             target=target, workers=workers, data=data, device=device, watch=shown.watch,
             started=STARTED,

@@ -193,6 +193,10 @@ def finalize(
     epochs: o.Epochs = None,
     steps: o.Steps = None,
     time: Annotated[str | None, Option(help="The length of each training, such as 10m.")] = None,
+    teacher: Annotated[
+        bool | None,
+        Option(help="Also learn DINOv2's features. Default: yes, unless the training is short."),
+    ] = None,
     devices: Annotated[
         int | None, Option(help="Run each training under DDP on this many GPUs.")
     ] = None,
@@ -208,7 +212,7 @@ def finalize(
         trained = api.finalize(
             run, trial=trial or (), max_latency=max_latency, target=target, epochs=epochs,
             steps=steps, time=time, devices=devices, workers=workers, data=data, device=device,
-            watch=shown.watch,
+            teacher=teacher, watch=shown.watch,
         )  # fmt: skip
         carried = {"data": data, "target": target, "plugin": plugin}
         export = ("--trial", str(trained[0].trial), "--out", "shipped")

@@ -141,10 +141,12 @@ def _path(dataset: Dataset, shape: InputShape) -> Path:
 def _make_room(needed: int, wanted: list[Path]) -> None:
     """Removes what killed writers left, what is a week unused, then the oldest until it fits."""
     folder = cache_dir()
-    ours = f"images-{DIGEST_GLOB}-*.pixels"  # the folder may be one of the user's
-    for leftover in folder.glob(f".*.{ours}"):
+    # The folder may be one of the user's. The features are a teacher's.
+    ours = (f"images-{DIGEST_GLOB}-*.pixels", f"features-{DIGEST_GLOB}-*.pt")
+    for leftover in folder.glob(f".*.{ours[0]}"):
         leftover.unlink()
-    for path in sorted(folder.glob(ours), key=lambda path: path.stat().st_mtime):
+    found = [path for pattern in ours for path in folder.glob(pattern)]
+    for path in sorted(found, key=lambda path: path.stat().st_mtime):
         stale = path.stat().st_mtime < time.time() - _KEEP_SECONDS
         if path not in wanted and (stale or shutil.disk_usage(folder).free < needed):
             with suppress(PermissionError):

@@ -33,14 +33,16 @@ class Job(Stored):
 
     A `measure` job finds the costs and trains nothing. A `rung` trains for the first `rung_steps`,
     scores, and keeps its state. A `full` job trains to the end, scores, and saves the model.
+    A `resized` job does so without training, with the weights of a full one at another input size.
     """
 
     KIND = "job"
 
-    kind: Literal["measure", "rung", "full"] = "full"
+    kind: Literal["measure", "rung", "full", "resized"] = "full"
     spec: TrainSpec
     rung_steps: PositiveInt | None = None
     continues: str | None = None  # the folder of the job before, relative to the run
+    weights_of: str | None = None  # the folder of a resized job's full one, relative to the run
     init: str | None = None  # where the spec's initial weights lie, absolute or in the run
     init_provenance: Provenance | None = None  # an old checkpoint does not hold its own
     score_on: str = "val"
@@ -54,12 +56,19 @@ class Job(Stored):
     def _rung_has_steps(self) -> Self:
         if (self.kind == "rung") != bool(self.rung_steps):
             raise ValueError("rung_steps go with the kind 'rung', and only with it")
+        if (self.kind == "resized") != bool(self.weights_of):
+            raise ValueError("weights_of goes with the kind 'resized', and only with it")
         return self
 
     @property
     def steps(self) -> int:
         """Those that it trains up to; 0 if they depend on the clock."""
-        return {"measure": 0, "rung": self.rung_steps, "full": self.spec.steps}[self.kind] or 0
+        return (self.spec.steps if self.is_final else self.rung_steps) or 0
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it leaves a model behind."""
+        return self.kind in ("full", "resized")
 
     def save(self, folder: Path) -> None:
         if self.kind != "measure":  # most candidates are only timed, and each write waits

@@ -14,6 +14,7 @@ from nas_mask.models.architecture import Architecture
 from nas_mask.models.network import Network
 from nas_mask.training.placement import Placement
 from nas_mask.training.recipe import Recipe
+from nas_mask.training.teacher import CHANNELS, MOST_IMAGES, patches_for
 
 _MIB = 2**20
 # Beside the tensors: a CUDA context with its libraries, or a forked interpreter's own pages.
@@ -23,6 +24,7 @@ _WORKING_SPACE = 1.5  # gradients, kernels' buffers and gaps, as a factor on the
 _OUTPUT_COPIES = 6  # in the loss
 _PIXEL_BYTES = 48  # for painting a canvas
 _SCORED_AS_TRAINED = {"cuda": 8, "cpu": 1}  # a batch in scoring takes what so many images do
+_TEACHER = 384 * _MIB
 _PROBE = (2, 3, 64, 64)
 _RESIDENT_SHARE = 0.4  # of a GPU, for the decoded images of all its trials; see `Batches`
 
@@ -35,6 +37,9 @@ def memory_needed(root: Path, folder: Path, placement: Placement, room: int) -> 
     architecture, recipe = Architecture.parse(job.spec.architecture), Recipe.parse(job.spec.recipe)
     dataset = Dataset.load(root / job.spec.dataset)
     need += training_bytes(architecture, recipe, dataset, placement.device)
+    if recipe.teacher:
+        features = 2 * CHANNELS * patches_for(architecture.size) ** 2
+        need += _TEACHER + 2 * features * min(MOST_IMAGES, len(dataset.files))  # read, then joined
     if placement.device == "cuda":
         images = 4 * int(fitted_sizes(dataset.sizes, architecture.size).prod(axis=1).sum())
         need += min(images, int(_RESIDENT_SHARE * room / placement.neighbours))

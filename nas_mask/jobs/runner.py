@@ -20,17 +20,19 @@ from nas_mask.base.outputs import OutputFile
 from nas_mask.base.signals import StopRequest
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.visibility import check_visible
-from nas_mask.deploy.evaluation import detect_quantised
+from nas_mask.deploy.evaluation import detect_quantised, score_split
 from nas_mask.jobs.hooks import Hooks
 from nas_mask.jobs.job import MATCHES_FILE, MODEL_FILE, RESULT_FILE, STATE_FILE, Job, Result
 from nas_mask.jobs.judging import ComparedModule, MidwaySchedule, midway_map
 from nas_mask.jobs.measuring import measure, over_limit
+from nas_mask.jobs.resizing import detect_timed, resized
 from nas_mask.jobs.tracking import Tracker
 from nas_mask.metrics.accuracy import score
 from nas_mask.metrics.resampling import Matches
 from nas_mask.metrics.stored import DETECTIONS_FILE, save_detections
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.checkpoint import Model
+from nas_mask.models.detections import Detections
 from nas_mask.models.network import Network
 from nas_mask.training.callbacks.logging import METRICS_FILE, MetricsLog, Report
 from nas_mask.training.callbacks.saving import StateCheckpoint
@@ -109,15 +111,18 @@ class JobRunner:
             dataset = dataset.at(self.data_place or dataset.place)
             init = _initial_weights(job, self.root)
         if self._leads:
-            facts |= measure(job, Network(architecture, len(dataset.classes)))
+            facts |= measure(job, network := Network(architecture, len(dataset.classes)))
             # Once it has begun, a noisier timing must not undo it.
             begun = job.continues or exists_now(self.folder / STATE_FILE)
             cause = over_limit(job.limits, facts) or _too_coarse(job, dataset, architecture)
             if cause and not begun:
                 facts.update(state="rejected", cause=cause)
                 return
-        if job.kind == "measure":
-            facts.update({"state": "complete"} if self._leads else {})
+            if job.kind == "resized":
+                facts |= self._resize(job, network, dataset)
+            elif job.kind == "measure":
+                facts.update(state="complete")
+        if job.kind in ("measure", "resized"):
             return
         # No callback may steer by the test split. A comparison has none, and needs its own curve.
         curve_on = "val" if job.score_on == "test" and not job.detailed else job.score_on
@@ -170,13 +175,7 @@ class JobRunner:
         if job.kind == "full":
             model = module.trained_model(self._hardware())
             threshold = model.signature.threshold
-            if job.score_on == "selection":  # so that a search prefers what quantises well
-                quantised = detect_quantised(job.target, model, module.dataset, job.score_on)
-                scored = scored._replace(found=quantised or scored.found)
-            if self.folder != self.root:  # for the run's report
-                save_detections(self.folder / DETECTIONS_FILE, scored.found)
-            with self._writing(MODEL_FILE) as path:
-                model.save(path)
+            scored = scored._replace(found=self._keep(job, model, module.dataset, scored.found))
         return {
             "state": "complete",
             "steps": module.position.step,
@@ -187,6 +186,32 @@ class JobRunner:
             "converged": module.position.last_step is not None,
             "hardware": self._hardware(),
         }
+
+    def _resize(self, job: Job, network: Network, dataset: Dataset) -> Facts:
+        if not exists_now(checkpoint := self.root / str(job.weights_of) / MODEL_FILE):
+            return {"state": "rejected", "cause": f"the weights of {job.weights_of} were removed"}
+        model = resized(checkpoint, network)
+        found, seconds = detect_timed(model, dataset, job.score_on, self.placement.device)
+        found = self._keep(job, model, dataset, found)
+        return {
+            "state": "complete",
+            "steps": job.steps,
+            "scoring_seconds": seconds,
+            "accuracy": score_split(found, dataset, job.score_on, model.signature.threshold),
+            "hardware": self._hardware(),
+        }
+
+    def _keep(
+        self, job: Job, model: Model, dataset: Dataset, found: list[Detections]
+    ) -> list[Detections]:
+        """Saves a final model. Returns the detections that count for it."""
+        if job.score_on == "selection":  # so that a search prefers what quantises well
+            found = detect_quantised(job.target, model, dataset, job.score_on) or found
+        if self.folder != self.root:  # for the run's report
+            save_detections(self.folder / DETECTIONS_FILE, found)
+        with self._writing(MODEL_FILE) as path:
+            model.save(path)
+        return found
 
     @contextmanager
     def _writing(self, name: str) -> Iterator[Path]:

@@ -5,13 +5,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from nas_mask.base.errors import unknown
 from nas_mask.base.values import Value, digest, listed, one_of
 from nas_mask.data.anchors import ANCHOR_METHODS
 from nas_mask.data.shape import MAX_STRIDE, InputShape
 from nas_mask.models.attention import ATTENTION
 from nas_mask.models.blocks import BLOCKS
 from nas_mask.models.decoding import HEADS
+from nas_mask.models.hub import timm_name
 from nas_mask.models.layers import ACTIVATIONS
 from nas_mask.models.notation import MAX_WIDTH, Layer, scaled_layer, scaled_width, stride_of
 from nas_mask.models.upsampling import UPSAMPLERS
@@ -30,16 +30,6 @@ _NECK_LAYERS = ("lateral", "merge", "down")
 
 def _kernels(value: Any) -> Any:
     return listed(value.replace("-", ",") if isinstance(value, str) else value)
-
-
-def _timm_name(name: str) -> str:
-    import timm
-
-    name = name.strip()
-    # Only timm's own names: a hub or folder address could bring in anything.
-    if ":" in name or not timm.is_model(name):
-        raise ValueError(unknown("timm model", name, timm.list_models()))
-    return name
 
 
 _List = BeforeValidator(listed)
@@ -66,7 +56,7 @@ class Architecture(Value):
     block: Annotated[tuple[Annotated[str, one_of("block", BLOCKS)], ...], _List] = ("residual",)
     widths: _Widths = (48, 96, 128)
     depths: Annotated[tuple[Annotated[int, Field(ge=0, le=64)], ...], _List] = (1,)
-    timm: Annotated[str, AfterValidator(_timm_name)] | None = None
+    timm: Annotated[str, AfterValidator(timm_name)] | None = None
     timm_blocks: Annotated[tuple[Annotated[int, Field(ge=0, le=64)], ...], _List] = ()
     pretrained: bool = False
     cross_fusion: Annotated[int, Field(ge=0, le=MAX_WIDTH)] = 0

@@ -1,19 +1,17 @@
 """Backbones: from an image to the taps that the neck reads."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from nas_mask.base.errors import SurroundingsError, UserError
-from nas_mask.base.progress import log
+from nas_mask.base.errors import UserError
 from nas_mask.data.letterbox import GREY, PIXEL_SCALE
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.attention import ATTENTION
 from nas_mask.models.blocks import BLOCKS
-from nas_mask.models.hub import cached_weights
+from nas_mask.models.hub import timm_model
 from nas_mask.models.layers import Chain, Conv
 from nas_mask.models.notation import stride_of
 
@@ -67,29 +65,10 @@ class TimmBackbone(nn.Module):
     shift: Tensor
 
     def __init__(self, architecture: Architecture, fetch_weights: bool) -> None:
-        import timm
-
         super().__init__()
         name, pretrained = str(architecture.timm), architecture.pretrained and fetch_weights
         levels = tuple(range(-architecture.heads, 0))
-        # It warns that the classifier's weights go unused, which is the point.
-        logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
-        # Given a file, timm does not ask the hub whether it is the newest, in every trial.
-        file = cached_weights(name) if pretrained else None
-        if pretrained and not file:
-            log.info("Downloading the pretrained weights of %s from huggingface.co.", name)
-        try:
-            self.body = timm.create_model(
-                name,
-                pretrained,
-                pretrained_cfg_overlay={"file": file} if file else None,
-                features_only=True,
-                out_indices=levels,
-            )
-        except Exception as error:  # timm and the hub client raise many kinds
-            wanted = "with its pretrained weights" if pretrained else "as a backbone"
-            kind = SurroundingsError if pretrained else UserError
-            raise kind(f"timm model '{name}' cannot be loaded {wanted}: {error}") from error
+        self.body = timm_model(name, pretrained, features_only=True, out_indices=levels)
         details: Any = self.body.feature_info
         if tuple(details.reduction()) != architecture.strides:
             raise UserError(f"timm model '{name}' has no features at {architecture.strides}")

@@ -1,6 +1,41 @@
-"""Where a timm backbone's pretrained weights lie on this machine."""
+"""timm's models, and where their pretrained weights lie on this machine."""
+
+import logging
+from typing import Any
+
+from nas_mask.base.errors import SurroundingsError, UserError, unknown
+from nas_mask.base.progress import log
 
 _FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+def timm_name(name: str) -> str:
+    """Only timm's own names pass: a hub or folder address could bring in anything."""
+    import timm
+
+    name = name.strip()
+    if ":" in name or not timm.is_model(name):
+        raise ValueError(unknown("timm model", name, timm.list_models()))
+    return name
+
+
+def timm_model(name: str, pretrained: bool, **options: Any) -> Any:
+    """A download is announced."""
+    import timm
+
+    # It warns that the classifier's weights go unused, which is the point.
+    logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
+    # Given a file, timm does not ask the hub whether it is the newest, in every trial.
+    file = cached_weights(name) if pretrained else None
+    if pretrained and not file:
+        log.info("Downloading the pretrained weights of %s from huggingface.co.", name)
+    try:
+        overlay = {"file": file} if file else None
+        return timm.create_model(name, pretrained, pretrained_cfg_overlay=overlay, **options)
+    except Exception as error:  # timm and the hub client raise many kinds
+        wanted = "with its pretrained weights" if pretrained else "as a backbone"
+        kind = SurroundingsError if pretrained else UserError
+        raise kind(f"timm model '{name}' cannot be loaded {wanted}: {error}") from error
 
 
 def cached_weights(name: str) -> str | None:

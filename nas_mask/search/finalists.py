@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from nas_mask.base.errors import UserError
+from nas_mask.base.errors import SurroundingsError, UserError
 from nas_mask.base.progress import log
 from nas_mask.data.dataset import DATASET_FILE
 from nas_mask.data.splits import final_split
@@ -16,8 +16,10 @@ from nas_mask.search.run import FINALISTS, Run
 from nas_mask.search.trial import Record
 from nas_mask.training.recipe import Recipe
 from nas_mask.training.spec import TrainSpec
+from nas_mask.training.teacher import DEFAULT_TEACHER, with_teacher
 
 _LEAST_SECONDS = 900
+_TAUGHT_STEPS, _TAUGHT_SECONDS = 2000, 180
 
 
 def train_finalists(
@@ -26,6 +28,7 @@ def train_finalists(
     epochs: float | None,
     steps: int | None,
     seconds: float | None,
+    teacher: bool | None = None,
 ) -> list[Entry]:
     run, dataset, ranks = node.run, node.dataset, node.slots[0].ranks
     trials = {record.number: record for record in run.records()}
@@ -43,6 +46,7 @@ def train_finalists(
             )
         else:
             spec = _unfinished(run, winner, spec) or _until_converged(run, winner, spec)
+        spec = _taught(run, spec, teacher)
         job = Job(
             spec=spec,
             init=trials[winner.trial].job.init,
@@ -65,6 +69,28 @@ def train_finalists(
         assert timings is not None
         found.append(make_entry(run, record, trials[winner.trial], timings))
     return found
+
+
+def _taught(run: Run, spec: TrainSpec, wanted: bool | None) -> TrainSpec:
+    """Unless told, it takes a teacher if it is long enough, and was not begun without one."""
+    if wanted is not None:
+        untaught = spec.replace(recipe=spec.recipe | {"teacher": None})
+        return with_teacher(spec) if wanted else untaught
+    is_short = (spec.steps or 0) < _TAUGHT_STEPS and (spec.seconds or 0) < _TAUGHT_SECONDS
+    if is_short or any(own.job.spec.key == spec.key for own in run.records(FINALISTS)):
+        return spec
+    try:
+        taught = with_teacher(spec)
+    except SurroundingsError:
+        log.warning(
+            "The finalist goes without its teacher, %s, which could not be downloaded. That costs "
+            "accuracy on small datasets. Copy the Hugging Face cache (HF_HOME) from a machine "
+            "that reaches huggingface.co, and give --teacher.",
+            DEFAULT_TEACHER,
+        )
+        return spec
+    log.info("It first has %s describe the images (--no-teacher).", taught.recipe["teacher"])
+    return taught
 
 
 def _until_converged(run: Run, winner: Entry, spec: TrainSpec) -> TrainSpec:

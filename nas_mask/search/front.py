@@ -34,6 +34,12 @@ class Entry(Value):
     device: str
     retimed: bool  # in a quiet pass, rather than beside other trials
     choices: dict[str, str]
+    weights_of: int | None = None  # the trial that trained these weights, at another size
+
+    @property
+    def owner(self) -> int:
+        """The trial that trained its weights."""
+        return self.trial if self.weights_of is None else self.weights_of
 
 
 def as_table(found: Sequence[Entry]) -> tuple[list[str], list[list[Any]]]:
@@ -66,6 +72,7 @@ def make_entry(run: Run, record: Record, trial: Record, timings: Timings) -> Ent
         device=timings.device if retimed else measured.timing.device,
         retimed=retimed,
         choices=trial.job.choices,
+        weights_of=record.weights_of,
     )
 
 

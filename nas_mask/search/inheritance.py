@@ -39,11 +39,12 @@ class Inheritance:
 
     @classmethod
     def of(cls, earlier: Run, dataset: Dataset) -> Self:
-        """The most accurate of the front. A finalist's weights serve unless they would leak."""
+        """The front's most accurate weights. A finalist's serve unless they would leak."""
         kept = [entry for entry in front(earlier) if Path(entry.checkpoint).exists()]
         if not kept:
             raise UserError(f"{earlier.folder}: has no finished model to start from")
         kept.sort(key=lambda entry: -getattr(entry, earlier.experiment.measure))
+        kept = [own for own in kept if own is next(e for e in kept if e.owner == own.owner)]
         models, held_out = {}, dataset.digests[_held_out(dataset)]
         for entry in kept[:_MOST_DONORS]:
             model = _load(earlier, best_weights(earlier, entry))

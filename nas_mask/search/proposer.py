@@ -20,7 +20,7 @@ from nas_mask.training.spec import TrainSpec
 _STARTUP_TRIALS = 10
 _RANDOM_TRIES = 2000
 _CHANGES = (1, 3)  # the fewest and most axes drawn again when a parent is mutated
-_SAMPLER_EVERY = 2  # the other proposals mutate a parent
+_SAMPLER_EVERY = 4  # the other proposals mutate a parent
 
 
 class Proposer:
@@ -57,15 +57,21 @@ class Proposer:
             self._keys.add(trial.records[0].job.spec.key)
             judged = (r for r in trial.records if r.job.kind != "measure" or r.state != "complete")
             record = next(judged, None)
-            if record and record.result and not record.result.is_transient:
+            if trial.weights_of is not None:  # its score would not compare with a first rung's
+                self._heard.add(trial.number)
+                self._pending.pop(trial.number, None)
+            elif record and record.result and not record.result.is_transient:
                 self._hear(trial, outcome(trial, record, self._experiment.objectives))
             elif record and record.job.kind == "full" and trial.number not in self._pending:
                 self._pending[trial.number] = self._add(trial.choices, state=TrialState.RUNNING)
 
+    def start_with(self, choices: Choices) -> None:
+        self._starts.append(choices)
+
     def propose(self, number: int, parents: Sequence[Choices] = ()) -> Choices | None:
         """A candidate that is valid and new, or None if the space has no more."""
         while self._starts:
-            if self._claim(start := self._starts.pop(0)):
+            if self.claim(start := self._starts.pop(0)):
                 return start
         # The seed follows the trial's number, so that no two workers or restarts repeat each other.
         generator = random.Random(f"{self._experiment.seed}/{number}")
@@ -78,7 +84,7 @@ class Proposer:
         except (ValueError, ImportError) as error:
             name = type(self._study.sampler).__name__
             raise UserError(f"the sampler {name} cannot search this space: {error}") from error
-        if self._claim(choices):
+        if self.claim(choices):
             self._pending[number] = asked.number
             return choices
         self._study.tell(asked, state=TrialState.FAIL)
@@ -97,7 +103,8 @@ class Proposer:
             constant_liar=self._experiment.strategy != "halving",
         )
 
-    def _claim(self, choices: Choices) -> bool:
+    def claim(self, choices: Choices) -> bool:
+        """Whether they are valid and new. From now on they are not new."""
         try:
             key = self._spec_of(choices).key
         except UserError:
@@ -112,7 +119,7 @@ class Proposer:
             return self._space.draw(generator, {axis: choices[axis] for axis in kept})
 
         nearby = (mutated(changes + tries // 10) for tries in range(_RANDOM_TRIES))
-        return next(filter(self._claim, nearby), None)
+        return next(filter(self.claim, nearby), None)
 
     def _suggest(self, asked: optuna.Trial, axis: str) -> str:
         if ranked := self._ranked.get(axis):

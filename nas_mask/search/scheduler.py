@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from optuna.samplers import BaseSampler
 
@@ -78,9 +78,7 @@ class SearchScheduler:
         if self.prefixes == EVERY_JOB and self._run.board.expects_more():
             return False
         trials = self._run.trials()
-        full = [
-            own for own in trials if own.latest.job.kind == "full" and own.reached == own.sent_to
-        ]
+        full = [own for own in trials if own.latest.job.is_final and own.reached == own.sent_to]
         return self._has_enough(full) or (self._exhausted and not any(t.is_waiting for t in trials))
 
     def finish(self) -> None:
@@ -104,25 +102,31 @@ class SearchScheduler:
         if self._exhausted:
             return False
         self._proposer.observe(trials)
-        experiment, every = self._run.experiment, trials or self._run.trials(superseded=True)
-        first = every[-1].number + 1 if every else 0
+        first = self._next_number(trials)
         for number in range(first, first + count):
             if (choices := self._proposer.propose(number, parents)) is None:
                 log.warning("Every model in the space has been proposed.")
                 self._exhausted = True
                 return number > first
-            job = Job(
-                kind=kind,
-                spec=self._spec(choices),
-                init=donor.file if (donor := self._donor(choices)) else None,
-                score_on="selection",
-                target=experiment.target,
-                limits=self._limits,
-                choices=choices,
-                data_settings=experiment.data.settings,
-            )
-            self._run.board.post(name_of(number), job)
+            self._run.board.post(name_of(number), self._job(choices, kind=kind))
         return True
+
+    def _next_number(self, trials: Sequence[Trial]) -> int:
+        every = trials or self._run.trials(superseded=True)
+        return every[-1].number + 1 if every else 0
+
+    def _job(self, choices: Choices, **fields: Any) -> Job:
+        experiment = self._run.experiment
+        return Job(
+            spec=self._spec(choices),
+            init=donor.file if (donor := self._donor(choices)) else None,
+            score_on="selection",
+            target=experiment.target,
+            limits=self._limits,
+            choices=choices,
+            data_settings=experiment.data.settings,
+            **fields,
+        )
 
     def _spec(self, choices: Choices) -> TrainSpec:
         experiment = self._run.experiment
@@ -152,7 +156,8 @@ class SearchScheduler:
 
     def _repeat(self) -> bool:
         """Measures seed noise."""
-        complete = list(filter(self._run.is_current, complete_trials(self._run)))
+        current = filter(self._run.is_current, complete_trials(self._run))
+        complete = [record for record in current if record.job.kind == "full"]
         repeats = list(filter(self._run.is_current, self._run.records(REPEATS)))
         if len(repeats) >= sum(len(complete) >= count for count in REPEATS_AT):
             return False

@@ -77,7 +77,7 @@ class StoredStudy:
             return outcome(trial, latest, self._run.experiment.objectives)
         if not self._run.is_current(latest):
             return {"state": TrialState.PRUNED}
-        runs = latest.job.kind == "full" and not latest.result
+        runs = latest.job.is_final and not latest.result
         return {"state": TrialState.RUNNING if runs else TrialState.WAITING}
 
 

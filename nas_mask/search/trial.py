@@ -7,6 +7,8 @@ from typing import NamedTuple
 from nas_mask.jobs.job import MODEL_FILE, Job, Result
 from nas_mask.search.space import Choices
 
+SHARED_NOISE = 0.75  # of the variance of the scores that the same weights get at several sizes
+
 
 @dataclass(frozen=True)
 class Record:
@@ -25,6 +27,11 @@ class Record:
     def checkpoint(self) -> str:
         return f"{self.name}/{MODEL_FILE}"
 
+    @property
+    def weights_of(self) -> int | None:
+        """The trial that trained its weights at another size, if one did."""
+        return int(self.job.weights_of.rpartition("/")[2]) if self.job.weights_of else None
+
 
 class Trial(NamedTuple):
     """Its number is the same in Optuna. A rung is named by its steps: 0 only measures costs."""
@@ -37,6 +44,7 @@ class Trial(NamedTuple):
     sent_to: int  # the highest rung that it has been sent to
     failed: bool = False
     records: tuple[Record, ...] = ()  # from the lowest rung up
+    weights_of: int | None = None
 
     @classmethod
     def of(cls, records: Sequence[Record], measure: str, calibration_ms: float | None) -> "Trial":
@@ -55,7 +63,13 @@ class Trial(NamedTuple):
             sent_to=records[-1].job.steps,
             failed=records[-1].state == "failed",
             records=tuple(records),
+            weights_of=records[-1].weights_of,
         )
+
+    @property
+    def owner(self) -> int:
+        """The trial that trained its weights."""
+        return self.number if self.weights_of is None else self.weights_of
 
     @property
     def latest(self) -> Record:
@@ -64,4 +78,4 @@ class Trial(NamedTuple):
     @property
     def is_waiting(self) -> bool:
         """Whether it has finished a rung, and may yet be promoted."""
-        return self.latest.state == "complete" and self.latest.job.kind != "full"
+        return self.latest.state == "complete" and not self.latest.job.is_final

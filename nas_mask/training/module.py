@@ -1,5 +1,6 @@
 """The LightningModule of a detector."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -32,8 +33,10 @@ from nas_mask.training.quiet import QuietSlot
 from nas_mask.training.recipe import Recipe
 from nas_mask.training.scoring import detect_cached, fixed_sample, has_boxes
 from nas_mask.training.spec import TrainSpec
+from nas_mask.training.teacher import MOST_IMAGES, Teacher
 
 _FETCHED_AT_ONCE, _TUNING_IMAGES = 64, 64
+_STEPS_PER_TAUGHT, _TEACHER_SHARE = 8, 1 / 6  # steps for each image; share of the time
 
 
 class DetectorModule(LightningModule):
@@ -97,6 +100,7 @@ class DetectorModule(LightningModule):
         self._batches = Batches(sampler, self._cache, device, self._placement.neighbours)
         model = Model(self.network, self.signature, {})
         self._learner = learner = Learner(model, self.recipe, device, self._may_freeze)
+        self.distillation = learner.distillation  # so that DDP averages its gradients too
         self._step: Callable[..., Tensor] = partial(learner.step, backward=self.manual_backward)
         if device.type == "cuda" and ranks == 1 and self._placement.graphs:
             self._step = GraphedStep(learner.step, lambda: learner.frozen)
@@ -126,6 +130,7 @@ class DetectorModule(LightningModule):
                 self._cache.fetch(scored[start : start + _FETCHED_AT_ONCE])
                 self.heartbeat()
         spec, started = self.spec, self._started or time.time()
+        self._consult_teacher(started)
         self._clock = Clock(self.position, spec.steps, spec.seconds, started)
         self._convergence = Convergence(self.position, self.largest_of_ranks)
         self._closing_steps = self.cost_in_steps(sum(map(len, self._final_images())))
@@ -193,6 +198,16 @@ class DetectorModule(LightningModule):
         """Writes a checkpoint that `export`, `evaluate` and `predict` take."""
         with OutputFile(path, "model").writing() as scratch:
             self.trained_model().save(scratch)
+
+    def _consult_teacher(self, started: float) -> None:
+        """On as many images as the training's length can pay for."""
+        if self.distillation and (name := self.recipe.teacher):
+            spec, left = self.spec, 1 - self.position.progress
+            teacher = Teacher(name, self.dataset, self._images, self.signature.size, self.device)
+            most = max(1, spec.steps // _STEPS_PER_TAUGHT) if spec.steps else MOST_IMAGES
+            deadline = started + _TEACHER_SHARE * left * spec.seconds if spec.seconds else math.inf
+            features = teacher.features(most, deadline, self.heartbeat)
+            self.distillation.learn_from(features, self._cache.offsets)
 
     def _final_images(self) -> list[np.ndarray]:
         names: Iterable[str] = set(self.splits.values()) & set(self.dataset.splits)

@@ -94,7 +94,10 @@ def rate_factor(recipe: Recipe, progress: float) -> float:
 class Optimizers:
     """A recipe's optimisers over a network's parameters, under one schedule."""
 
-    def __init__(self, network: Network, recipe: Recipe, may_freeze: bool) -> None:
+    def __init__(
+        self, network: Network, recipe: Recipe, may_freeze: bool, beside: nn.Module | None = None
+    ) -> None:
+        """`beside` holds layers that exist in training alone."""
         self._recipe = recipe
         self.freeze_until = recipe.freeze_until if may_freeze else 0
         default_decay = OPTIMIZERS[recipe.optimizer][1]
@@ -102,7 +105,10 @@ class Optimizers:
         device = next(network.parameters()).device
         members = defaultdict(list)
         kept = recipe.backbone_lr if network.architecture.pretrained else 1
-        for name, parameter in network.named_parameters():
+        for name, parameter in [
+            *network.named_parameters(),
+            *(beside or nn.Module()).named_parameters(),
+        ]:
             if not parameter.requires_grad:
                 continue
             in_backbone = name.startswith("backbone.")

@@ -3,10 +3,11 @@
 import math
 from typing import Annotated
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat
 
 from nas_mask.base.values import Share, one_of
 from nas_mask.data.augmentation import Augmentation
+from nas_mask.models.hub import timm_name
 
 BOX_LOSSES = ("ciou", "diou", "eiou", "giou")
 # The learning rate and weight decay that suit each optimiser.
@@ -40,6 +41,7 @@ class Recipe(Augmentation):
     l1_loss: Annotated[float, Field(ge=0, le=10)] = 0.5  # weight of an L1 term on the box
     score_loss: Annotated[str, one_of("score loss", ("bce", "focal"))] = "bce"
     label_smoothing: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    teacher: Annotated[str, AfterValidator(timm_name)] | None = None
 
     @property
     def rate(self) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nas_mask.search.trial import Trial
+from nas_mask.search.trial import SHARED_NOISE, Trial
 
 # In units of a rung's variance; fitted by likelihood to the benchmark's selection scores.
 _BY_COST, _BY_CHOICES, _OWN, _NOISE, _OFFSET = 3.0, 0.5, 0.04, 0.14, 1.0
@@ -38,7 +38,10 @@ def forecast(known: Sequence[Trial], asked: Sequence[Trial]) -> tuple[np.ndarray
         centre, spread = scores[own].mean(), max(_LEAST_SPREAD, scores[own].std())
         standard[own] = (scores[own] - centre) / spread
     top = np.full(len(asked), rungs.max())
-    among = _covariance(models, rungs, models, rungs) + _NOISE * np.eye(len(seen))
+    owners = np.array([own.owner for own in models])
+    alike = (owners[:, None] == owners) & (rungs[:, None] == rungs)
+    noise = SHARED_NOISE * alike + (1 - SHARED_NOISE) * np.eye(len(seen))
+    among = _covariance(models, rungs, models, rungs) + _NOISE * noise
     between = _covariance(asked, top, models, rungs)
     weights = between @ np.linalg.inv(among)
     variance = _BY_COST + _BY_CHOICES + _OWN + _OFFSET - (weights * between).sum(axis=1)
@@ -59,7 +62,7 @@ def _covariance(
     options = sorted({option for own in both for option in own.choices.items()})
     chosen = np.array([[own.choices.get(axis) == label for axis, label in options] for own in both])
     chosen = chosen / np.sqrt(chosen.sum(axis=1, keepdims=True))
-    numbers = np.array([own.number for own in both])
+    numbers = np.array([own.owner for own in both])
     backbones = np.array([own.choices.get("backbone", "") for own in both])
     kin = np.where(backbones[:split, None] == backbones[split:], 1, _OTHER_BACKBONE)
     likeness = (

@@ -1,6 +1,7 @@
 """Turns halving's decisions into jobs."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -11,10 +12,10 @@ from nas_mask.search.halving.promotion import (
     rung_steps,
     screened_one_in,
 )
+from nas_mask.search.halving.sizes import nearby_sizes, within_latency
 from nas_mask.search.pareto import non_dominated
 from nas_mask.search.run import RUNGS, TRIALS
 from nas_mask.search.scheduler import SearchScheduler
-from nas_mask.search.space import Choices
 from nas_mask.search.trial import Trial
 
 
@@ -22,8 +23,8 @@ class HalvingScheduler(SearchScheduler):
     def extend(self) -> bool:
         trials = self._run.trials()
         # A starting point is promoted whatever it scores.
-        starts = {trial.number for trial in trials if trial.choices in self._starts}
-        certain = [own for own in trials if own.number in starts or own.latest.job.kind == "full"]
+        starts = self._starting_trials(trials)
+        certain = [own for own in trials if own.number in starts or own.latest.job.is_final]
         for trial in certain:
             if trial.is_waiting:
                 return self._promote(trial)
@@ -32,19 +33,55 @@ class HalvingScheduler(SearchScheduler):
         if self._retry(trials) or self._repeat():
             return True
         measured = [trial for trial in trials if trial.reached is not None]
-        rungs, limits = self._rungs(), self._cost_limits()
+        rungs, limits, front = self._rungs(), self._cost_limits(), self._front(measured)
+        # Under a count of trials, time is not what is short, and each should be a training.
+        if self._run.budget.trials is None and self._resize(front, trials):
+            return True
         most = affordable_macs(measured, rungs[-1], self._run.budget.seconds)
         # A dearer one waits for a larger budget.
         within = [own for own in measured if own.sent_to or own.costs.get("macs", 0) <= most]
-        chosen = next_to_promote(within, rungs, limits, starts)
+        exempt = starts | {own.number for own in trials if own.weights_of is not None}
+        chosen = next_to_promote(within, rungs, limits, exempt)
         # Enough to earn a promotion at once, since looking over a large run takes time.
         count = 1 if len(trials) < len(self._starts) else screened_one_in(rungs[-1])
+        parents = [own.choices for own in front]
         if chosen is None and self._post_new(
-            trials, count, lambda number: f"{RUNGS}/{number:04}-0", "measure", self._front(measured)
+            trials, count, lambda number: f"{RUNGS}/{number:04}-0", "measure", parents
         ):
             return True
-        chosen = chosen or next_to_promote(measured, rungs, limits, starts, last_ones=True)
+        chosen = chosen or next_to_promote(measured, rungs, limits, exempt, last_ones=True)
         return chosen is not None and self._promote(chosen)
+
+    def _starting_trials(self, trials: Sequence[Trial]) -> set[int]:
+        """Their numbers. One that is over the latency limit starts again at a size that fits."""
+        numbers, limit = set(), self._limits.max_latency
+        for trial in trials:
+            if trial.choices in self._starts:
+                numbers.add(trial.number)
+                rejected = trial.latest.state == "rejected"
+                smaller = within_latency(self._space, trial, limit) if limit and rejected else None
+                if smaller and smaller not in self._starts:
+                    self._starts.append(smaller)
+                    self._proposer.start_with(smaller)
+        return numbers
+
+    def _resize(self, front: Sequence[Trial], trials: Sequence[Trial]) -> bool:
+        """Posts a model of the front at another size, as a new trial or as one that was timed."""
+        self._proposer.observe(trials)
+        known = {frozenset(own.choices.items()): own for own in trials}
+        for trained, choices in nearby_sizes(self._space, front, trials):
+            if choices in self._starts:
+                continue
+            if same := known.get(frozenset(choices.items())):
+                number = same.number if same.is_waiting and not same.scores else None
+            else:
+                number = self._next_number(trials) if self._proposer.claim(choices) else None
+            if number is not None:
+                job = self._job(choices, kind="resized", weights_of=trained.latest.name)
+                self._run.board.post(f"{TRIALS}/{number:04}", job)
+                self._study.sync()
+                return True
+        return False
 
     def _rungs(self) -> tuple[int, ...]:
         assert self._run.experiment.trial_steps is not None
@@ -59,7 +96,7 @@ class HalvingScheduler(SearchScheduler):
         }
         return {cost: every[cost] for cost in every if cost in self._run.experiment.objectives}
 
-    def _front(self, trials: Sequence[Trial]) -> list[Choices]:
+    def _front(self, trials: Sequence[Trial]) -> list[Trial]:
         """The part of it that is worth shipping."""
         full, costs = self._rungs()[-1], self._cost_limits()
         finished = [own for own in trials if full in own.scores]
@@ -67,7 +104,7 @@ class HalvingScheduler(SearchScheduler):
         finished = [own for own in finished if own.scores[full] >= least]
         rows = [[-own.scores[full], *(own.costs[name] for name in costs)] for own in finished]
         kept = non_dominated(np.array(rows))
-        return [own.choices for own, on_front in zip(finished, kept, strict=True) if on_front]
+        return list(compress(finished, kept))
 
     def _promote(self, trial: Trial) -> bool:
         lower = self._rungs()[:-1]

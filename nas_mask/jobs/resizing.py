@@ -1,0 +1,29 @@
+"""A trained model at another input size, which needs no training of its own."""
+
+import time
+from pathlib import Path
+
+import torch
+
+from nas_mask.data.cache import ImageCache
+from nas_mask.data.dataset import Dataset
+from nas_mask.models.checkpoint import Model
+from nas_mask.models.detections import Detections
+from nas_mask.models.network import Network
+from nas_mask.training.scoring import detect_cached
+
+
+def resized(checkpoint: Path, network: Network) -> Model:
+    """`network` differs from the checkpoint's in its input alone, and takes its weights."""
+    trained = Model.load(checkpoint)
+    network.load_state_dict(trained.network.state_dict())
+    signature = trained.signature.replace(size=network.architecture.size)
+    return Model(network.eval(), signature, trained.origin | {"size": str(trained.signature.size)})
+
+
+def detect_timed(
+    model: Model, dataset: Dataset, split: str, device: str
+) -> tuple[list[Detections], float]:
+    began, cache = time.time(), ImageCache(dataset, model.signature.size, torch.get_num_threads())
+    model.network.to(device)
+    return detect_cached(model, dataset, dataset.split(split), cache), time.time() - began
