@@ -5,7 +5,7 @@ base:
   after_spp: k1 48
   head: objectness
 axes:
-  size: [320, 192, 256, 352, 384, 448, 544, 640]
+  size: [320, 192, 224, 256, 288, 352, 384, 416, 448, 512, 576, 640]
   backbone:
     own: {}
     mobilenetv4:
@@ -50,7 +50,7 @@ when:
 start:
   medium: {size: 448, backbone: mobilenetv4, heads: 3, neck_widths: [64, 64, 48, 32], upsample: bilinear, boxes: distribution, activation: silu}
   nano: {size: 448, stem: thinnest, widths: [32, 48, 64], heads: 3, merge: k1 c, upsample: bilinear, head_conv: none}
-  small: {size: 384, backbone: mobilenetv4, timm_blocks: [2, 2, 3, 1, 0], heads: 3, neck_widths: [48, 48, 32, 32], upsample: bilinear, boxes: distribution, activation: silu}
+  small: {size: 288, backbone: mobilenetv4, heads: 3, neck_widths: [64, 64, 48, 32], upsample: bilinear, boxes: distribution, activation: silu}
   large: {size: 640, backbone: mobilenetv4, timm_blocks: [2, 2, 6, 6, 0], heads: 3, neck_widths: [64, 64, 48, 32], upsample: bilinear, boxes: distribution, activation: silu}
   micro: {size: 448, widths: [32, 48, 64], neck_widths: [48, 48, 32, 32], heads: 3, upsample: bilinear, boxes: distribution, activation: silu}
-  pico: {size: 352, stem: thinnest, widths: [32, 48, 64], heads: 3, merge: k1 c, head_conv: none}
+  pico: {size: 288, stem: thinnest, widths: [32, 48, 64], heads: 3, merge: k1 c, head_conv: none}

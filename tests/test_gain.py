@@ -50,3 +50,12 @@ def test_one_budget_leads_to_a_verified_export(faces, tmp_path):
     scores = [api.evaluate(own, faces) for own in (finalist, run / "shipped/model.onnx")]
     assert scores[0].steps == scores[1].steps > 20
     assert scores[1].map == pytest.approx(scores[0].map, abs=0.002)
+
+
+@pytest.mark.quick
+def test_one_lucky_training_at_many_sizes_is_no_sure_gain():
+    latencies, starts = np.geomspace(1, 4, 24), np.arange(24) < 2
+    scores = 0.3 + 0.01 * np.log(latencies) + 0.02 * ~starts
+    apart = gain_over(starts, latencies, scores, 0.02, np.arange(24))
+    shared = gain_over(starts, latencies, scores, 0.02, np.minimum(np.arange(24), 2))
+    assert shared.margin > 1.1 * apart.margin and shared.margin > shared.mean

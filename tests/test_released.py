@@ -1,4 +1,4 @@
-"""What versions 0.1.0 to 0.4.0 wrote still opens.
+"""What versions 0.1.0 to 0.5.0 wrote still opens.
 
 Each archive holds drawn faces, a space that extends `default`, and a run on them with two finished
 trials, a finalist and a third trial that was stopped midway. `front.json` is what `front` printed.
@@ -25,6 +25,7 @@ STRATEGIES = {
     "format2": "halving",
     "format2-0.3": "halving",
     "format3": "halving",
+    "format4": "halving",
 }
 _SERVE = """
 import json, sys, helpers

@@ -17,6 +17,7 @@ class ScoredTrial(Entry):
 
     on_front: bool
     start: str | None  # the name of the space's starting point, if it is one
+    weights_of: int | None  # the trial that trained its weights, at another size
     per_class: dict[str, dict[str, float]]  # class -> map50 and map
 
 

@@ -39,7 +39,7 @@ def trial_data(
     for own in listed:
         scores = (own.per_class.get(name) for name in classes)
         models.append(
-            own.model_dump(include={"trial", "params", "macs", "size", "start"})
+            own.model_dump(include={"trial", "params", "macs", "size", "start", "weights_of"})
             | {key: float(f"{getattr(own, key):.7g}") for key in ("map50", "map", "latency_ms")}
             | {
                 "front": own.on_front,

@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from nas_mask.base.errors import UserError
 from nas_mask.base.values import Value
@@ -34,7 +35,8 @@ class Entry(Value):
     device: str
     retimed: bool  # in a quiet pass, rather than beside other trials
     choices: dict[str, str]
-    weights_of: int | None = None  # the trial that trained these weights, at another size
+    # The trial that trained these weights, at another size.
+    weights_of: int | None = Field(None, exclude=True)
 
     @property
     def owner(self) -> int:
@@ -44,7 +46,7 @@ class Entry(Value):
 
 def as_table(found: Sequence[Entry]) -> tuple[list[str], list[list[Any]]]:
     """A header and rows."""
-    columns = [name for name in Entry.model_fields if name != "choices"]
+    columns = [name for name in Entry.model_fields if name not in ("choices", "weights_of")]
     return columns, [[getattr(entry, name) for name in columns] for entry in found]
 
 

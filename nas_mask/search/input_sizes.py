@@ -76,13 +76,9 @@ def _shape(longer: float, frames: np.ndarray) -> InputShape:
 
 
 def _affordable(shapes: set[InputShape], dataset: Dataset) -> list[InputShape]:
-    """From the smallest up. Every other one goes until the cache is small, or one is left."""
+    """From the smallest up. The closest neighbours are thinned until the cache is small."""
     kept = sorted(shapes, key=lambda shape: shape.area)
-    while len(kept) > 1:
-        if (
-            sum(4 * fitted_sizes(dataset.sizes, own).prod(axis=1).sum() for own in kept)
-            <= _CACHE_BYTES
-        ):
-            break
-        kept = kept[::-2][::-1]
+    needs = {own: 4 * fitted_sizes(dataset.sizes, own).prod(axis=1).sum() for own in kept}
+    while len(kept) > 1 and sum(needs[own] for own in kept) > _CACHE_BYTES:
+        del kept[int(np.diff(np.log([own.area for own in kept])).argmin())]
     return kept

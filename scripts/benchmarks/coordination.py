@@ -1,7 +1,7 @@
-"""32 worker processes finish 2,000 trials that take no time, so only coordination is left.
+"""64 worker processes run trials that take no time, so only coordination is left.
 
 The board, the worker's loop and the study are the real ones; only the training is replaced.
-Usage: coordination.py [TRIALS] [STRATEGY]
+Usage: coordination.py [TRAINED] [STRATEGY]    Under halving, 700 trained take over 5,000 trials.
 """
 
 import math
@@ -24,9 +24,9 @@ from nas_mask.search.run import EVERY_JOB, Run, Timings
 from nas_mask.search.scheduler import SearchScheduler
 from nas_mask.search.space import Space
 
-WORKERS, TRIALS = 32, int(sys.argv[1]) if sys.argv[1:] else 2000
+WORKERS, TRIALS = 64, int(sys.argv[1]) if sys.argv[1:] else 700
 LAST = min(100, TRIALS // 2)
-STRATEGY = sys.argv[2] if sys.argv[2:] else "tpe"
+STRATEGY = sys.argv[2] if sys.argv[2:] else "halving"
 TIMINGS = Timings(target="onnx-cpu", device="none", calibration_ms=1)
 
 
@@ -84,10 +84,10 @@ with tempfile.TemporaryDirectory() as folder:
     records = Run(folder).records()
     ends = sorted(record.result.finished for record in records)
     say(
-        trials=len(records),
-        candidates=len(Run(folder).trials()),
+        trials=len(Run(folder).trials()),
+        trained=len(records),
         distinct=len({record.job.spec.key for record in records}),
         workers_lost=sum(worker.exitcode != 0 for worker in workers),
         seconds=ends[-1] - ends[0],
-        seconds_per_trial_at_the_end=(ends[-1] - ends[-1 - LAST]) / LAST,
+        seconds_per_trained_at_the_end=(ends[-1] - ends[-1 - LAST]) / LAST,
     )

@@ -6,7 +6,8 @@ function showModel(model) {
   const { trial } = model, shipped = data.shipped[trial], finalist = shipped?.finalist && shipped;
   byId("bar-text").textContent =
     `Trial ${trial}: mAP50-95 ${fixed(model.map)} in the search, ${tenths(model.fps)} FPS, ${whole(model.params)} parameters`;
-  byId("chosen-title").textContent = `Trial ${trial}${model.start ? `, the starting point ${model.start}` : ""}`;
+  const resized = model.weights_of === null ? "" : `, the weights of trial ${model.weights_of} at another size`;
+  byId("chosen-title").textContent = `Trial ${trial}${model.start ? `, the starting point ${model.start}` : resized}`;
   byId("chosen-weights").textContent = model.kept
     ? `This command exports ${shipped?.described ?? `trial ${trial}, with the search's weights of ${whole(data.steps)} steps`}:`
     : "Its weights were removed, as it was far from the front. This command trains it again, to full length:";
