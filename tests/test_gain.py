@@ -58,4 +58,4 @@ def test_one_lucky_training_at_many_sizes_is_no_sure_gain():
     scores = 0.3 + 0.01 * np.log(latencies) + 0.02 * ~starts
     apart = gain_over(starts, latencies, scores, 0.02, np.arange(24))
     shared = gain_over(starts, latencies, scores, 0.02, np.minimum(np.arange(24), 2))
-    assert shared.margin > 1.1 * apart.margin and shared.margin > shared.mean
+    assert apart.mean < shared.mean < 0.025 < shared.margin  # picking among sizes adds little luck

@@ -5,7 +5,8 @@ Usage: yardsticks.py OUT DATASET [SPEEDUP ...]    By default 3 (6 on masks-voc) 
 It runs `search --time 30m`, unless OUT/DATASET/run exists. For each speed-up, the model with the
 best selection score among those that fast is finalized and exported; val is scored only then.
 Times are end to end, in ONNX Runtime on one thread, in one pass. Without peer.py's file in OUT,
-the YOLO is timed untrained, which spares it NMS, and has no score.
+the YOLO is timed untrained, which spares it NMS, and has no score. The same command resumes.
+The figures also go to OUT/DATASET.json, which yardsticks_plot.py draws.
 """
 
 import json
@@ -13,6 +14,7 @@ import sys
 from pathlib import Path
 
 from common import DATA, YARDSTICKS, ours, peer, say, say_hardware
+from curves import score
 
 from nas_mask.deploy.benchmark import load_for_timing, sample_images, time_detectors
 from nas_mask.deploy.detector import Detector
@@ -49,16 +51,25 @@ def speedups(detectors):
 
 models = [Model.load(Path(entry.checkpoint)) for entry in best]
 timed = speedups([load_for_timing(model, "onnx-cpu", run.dataset) for model in models])
+kept = {"front": [], "finalists": [], "trial_steps": run.experiment.trial_steps}
 for entry, (ms, ratio) in zip(best, timed, strict=True):
-    say(trial=entry.trial, selection=entry.map, size=entry.size, ms=ms, speedup=ratio)
+    kept["front"].append({"trial": entry.trial, "ms": ms, "speedup": ratio})
+    say(**kept["front"][-1], selection=entry.map, size=entry.size, weights_of=entry.owner)
 for least in map(float, wanted or (6 if name == "masks-voc" else 3, 1)):
     fast = [entry for entry, (_, ratio) in zip(best, timed, strict=True) if ratio >= least]
     trial = max(fast, key=lambda entry: entry.map).trial
-    _, seconds = ours("finalize", run.folder, "--trial", trial)
+    ours("finalize", run.folder, "--trial", trial)
     exported = ours("export", run.folder, "--trial", trial, "--out", folder / str(trial))[0]["onnx"]
     ((ms, ratio),) = speedups([Detector.load(exported["path"], threads=1)])
     figures = {key: exported[key] for key in ("split", "map50", "map", "steps")}
-    say(wanted=least, trial=trial, **figures, seconds=seconds, ms=ms, speedup=ratio)
+    kept["finalists"].append(
+        {"wanted": least, "trial": trial, "ms": ms, "speedup": ratio} | figures
+    )
+    say(**kept["finalists"][-1])
+for row, model in zip(kept["front"], models, strict=True):  # after every pick
+    row["map"] = score(model, run.dataset, "val").map
 if trained.exists():
     scored = ours("eval", trained, DATA / name)[0]
-    say(peer=json.dumps(YARDSTICKS[name]), map50=scored["map50"], map=scored["map"])
+    kept["peer"] = {"epochs": YARDSTICKS[name][0], "map50": scored["map50"], "map": scored["map"]}
+    say(peer=json.dumps(YARDSTICKS[name]), **kept["peer"])
+folder.with_suffix(".json").write_text(json.dumps(kept))
