@@ -51,6 +51,8 @@ start:
   medium: {size: 448, backbone: mobilenetv4, heads: 3, neck_widths: [64, 64, 48, 32], upsample: bilinear, boxes: distribution, activation: silu}
   nano: {size: 448, stem: thinnest, widths: [32, 48, 64], heads: 3, merge: k1 c, upsample: bilinear, head_conv: none}
   small: {size: 288, backbone: mobilenetv4, heads: 3, neck_widths: [64, 64, 48, 32], upsample: bilinear, boxes: distribution, activation: silu}
-  large: {size: 640, backbone: mobilenetv4, timm_blocks: [2, 2, 6, 6, 0], heads: 3, neck_widths: [64, 64, 48, 32], upsample: bilinear, boxes: distribution, activation: silu}
+  large: {size: 576, backbone: mobilenetv4, heads: 3, neck_widths: [96, 96, 64, 48], upsample: bilinear, boxes: distribution, activation: silu}
   micro: {size: 448, widths: [32, 48, 64], neck_widths: [48, 48, 32, 32], heads: 3, upsample: bilinear, boxes: distribution, activation: silu}
+  # The deepest blocks see the whole input, so they lose when crops are much smaller than it.
+  deep: {size: 320, backbone: mobilenetv4, timm_blocks: [2, 2, 6, 6, 0], heads: 3, neck_widths: [64, 64, 48, 32], upsample: bilinear, boxes: distribution, activation: silu}
   pico: {size: 288, stem: thinnest, widths: [32, 48, 64], heads: 3, merge: k1 c, head_conv: none}

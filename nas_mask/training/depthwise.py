@@ -22,7 +22,7 @@ class _Depthwise(torch.autograd.Function):
         return functional.conv2d(x, weight, None, stride, weight.shape[-1] // 2, 1, len(weight))
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None, None]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
         (x, weight), stride = ctx.saved_tensors, ctx.stride
         of_input = _input_gradient(upstream, x, weight, stride) if x.requires_grad else None
         of_weight = _weight_gradient(upstream, x, weight, stride) if weight.requires_grad else None
