@@ -34,8 +34,9 @@ class HalvingScheduler(SearchScheduler):
             return True
         measured = [trial for trial in trials if trial.reached is not None]
         rungs, limits, front = self._rungs(), self._cost_limits(), self._front(measured)
+        starting = len(trials) < len(self._starts)
         # Under a count of trials, time is not what is short, and each should be a training.
-        if self._run.budget.trials is None and self._resize(front, trials):
+        if not starting and self._run.budget.trials is None and self._resize(front, trials):
             return True
         most = affordable_macs(measured, rungs[-1], self._run.budget.seconds)
         # A dearer one waits for a larger budget.
@@ -43,7 +44,7 @@ class HalvingScheduler(SearchScheduler):
         exempt = starts | {own.number for own in trials if own.weights_of is not None}
         chosen = next_to_promote(within, rungs, limits, exempt)
         # Enough to earn a promotion at once, since looking over a large run takes time.
-        count = 1 if len(trials) < len(self._starts) else screened_one_in(rungs[-1])
+        count = 1 if starting else screened_one_in(rungs[-1])
         parents = [own.choices for own in front]
         if chosen is None and self._post_new(
             trials, count, lambda number: f"{RUNGS}/{number:04}-0", "measure", parents
