@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from filelock import FileLock
-from helpers import TINY_SPACE, write_yaml
+from helpers import TINY_SPACE, put, write_yaml
 
 from nas_mask import api
 from nas_mask.base.machine import CACHE_VARIABLE
@@ -105,3 +105,22 @@ def said(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("nas_mask"), "propagate", True)
     caplog.set_level(logging.INFO, "nas_mask")
     return caplog
+
+
+@pytest.fixture
+def vit(tmp_path, monkeypatch):
+    """The name of a tiny transformer with random weights, in a hub cache that jobs see too."""
+    import timm
+    from huggingface_hub import constants
+    from safetensors.torch import save
+
+    torch.manual_seed(1)
+    name = "test_vit3.r160_in1k"
+    model, home = timm.create_model(name).eval(), tmp_path / f"hub/models--timm--{name}"
+    put(home / "refs/main", "abc")
+    put(home / "snapshots/abc/model.safetensors", save(model.state_dict()))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home.parent))
+    monkeypatch.setenv("HF_HUB_CACHE", str(home.parent))
+    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
+    monkeypatch.setattr("nas_mask.training.teacher.DEFAULT_TEACHER", name)
+    return name

@@ -30,10 +30,14 @@ from nas_mask.models.network import Network
 from nas_mask.models.presets import load_architecture
 from nas_mask.training import batches as batches_module
 from nas_mask.training.batches import Batches
+from nas_mask.training.fitting import fit
 from nas_mask.training.graphs import GraphedStep
 from nas_mask.training.learner import Learner
 from nas_mask.training.loss import DetectionLoss
+from nas_mask.training.module import DetectorModule
+from nas_mask.training.placement import Placement
 from nas_mask.training.recipe import OPTIMIZERS, Recipe
+from nas_mask.training.spec import TrainSpec
 
 pytestmark = needs_gpu
 CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
@@ -83,6 +87,18 @@ def test_graph_replays_learn_as_eager_steps_do(optimizer, dataset):
     )
     assert graphed[-20:].mean() == pytest.approx(eager[-20:].mean(), rel=0.1)
     assert graphed[-20:].mean() < 0.7 * graphed[:3].mean()
+
+
+def test_a_graph_learns_from_a_teacher_as_eager_steps_do(vit, dataset, tmp_path):
+    spec, ends = TrainSpec.of(load_architecture("nano", 128), Recipe(teacher=vit), steps=120), []
+    for graphs in (False, True):
+        module = DetectorModule(spec, dataset)
+        fit(module, Placement(device="cuda", graphs=graphs), tmp_path)
+        batch = batches(dataset, module.recipe, GPU).at(0, 0)
+        taps = module.network.backbone(batch.images(module.recipe))
+        ends.append(module.distillation(taps, batch).item())
+    # Predicting the mean would lose 3: the loss's weight, on features with a variance of 1.
+    assert ends[1] == pytest.approx(ends[0], rel=0.25) and ends[1] < 2
 
 
 @pytest.mark.parametrize("space", ["default", "papers"])

@@ -4,16 +4,11 @@ import math
 
 import numpy as np
 import pytest
-import timm
 import torch
 from conftest import SMALL
-from helpers import put
-from huggingface_hub import constants
-from safetensors.torch import save
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
-from nas_mask.base.machine import CACHE_VARIABLE
 from nas_mask.data.augmentation import Augmentation
 from nas_mask.data.cache import ImageCache
 from nas_mask.data.letterbox import GREY, PIXEL_SCALE
@@ -34,20 +29,7 @@ from nas_mask.training.recipe import Recipe
 from nas_mask.training.spec import TrainSpec
 from nas_mask.training.teacher import CHANNELS, Features, Teacher
 
-NAME, CPU, SIZE = "test_vit3.r160_in1k", torch.device("cpu"), InputShape(128, 128)
-
-
-@pytest.fixture
-def vit(tmp_path, monkeypatch):
-    """A tiny transformer with random weights, in a hub cache that jobs see too."""
-    torch.manual_seed(1)
-    model, home = timm.create_model(NAME).eval(), tmp_path / f"hub/models--timm--{NAME}"
-    put(home / "refs/main", "abc")
-    put(home / "snapshots/abc/model.safetensors", save(model.state_dict()))
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home.parent))
-    monkeypatch.setenv("HF_HUB_CACHE", str(home.parent))
-    monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
-    monkeypatch.setattr(teacher_module, "DEFAULT_TEACHER", NAME)
+CPU, SIZE = torch.device("cpu"), InputShape(128, 128)
 
 
 @pytest.mark.quick
@@ -84,7 +66,7 @@ def test_features_are_computed_once_and_within_the_time(vit, dataset, monkeypatc
 
     def features(most, deadline):
         calls = []
-        teacher = Teacher(NAME, dataset, dataset.split("train"), SIZE, CPU)
+        teacher = Teacher(vit, dataset, dataset.split("train"), SIZE, CPU)
         return teacher.features(most, deadline, lambda: calls.append(1)), len(calls)
 
     (late, _), (some, _), (again, work) = features(99, 0), features(20, math.inf), features(99, 0)
@@ -97,7 +79,7 @@ def test_features_are_computed_once_and_within_the_time(vit, dataset, monkeypatc
 
 def test_the_backbone_learns_them_and_the_model_gains_no_layer(vit, dataset, tmp_path):
     design, losses = Architecture.parse(SMALL), []
-    module = DetectorModule(TrainSpec.of(design, Recipe(teacher=NAME), steps=80), dataset)
+    module = DetectorModule(TrainSpec.of(design, Recipe(teacher=vit), steps=80), dataset)
     with torch.nn.modules.module.register_module_forward_hook(
         lambda own, _, loss: losses.append(loss.item()) if isinstance(own, Distillation) else None
     ):
@@ -119,7 +101,7 @@ def test_a_long_finalist_has_one_unless_it_began_without(vit, run, monkeypatch):
     api.finalize(run, steps=8, teacher=False)
     api.finalize(run, steps=8)
     api.finalize(run, steps=10, devices=2)
-    assert teachers(run) == [(6, ""), (8, ""), (10, NAME)]
+    assert teachers(run) == [(6, ""), (8, ""), (10, vit)]
 
 
 def test_offline_a_finalist_goes_without_unless_told_to_have_one(run, monkeypatch, said):
@@ -135,4 +117,4 @@ def test_references_get_the_same_help(vit, run):
     assert "All had a teacher" in result.method
     assert [
         Model.load(run / m.checkpoints[0]).origin["recipe"]["teacher"] for m in result.models
-    ] == [NAME] * 2
+    ] == [vit] * 2

@@ -14,9 +14,14 @@ _EAGER_STEPS = 3
 class GraphedStep:
     """Captures `step` again whenever the batch's shapes change, or what `mode` returns."""
 
-    def __init__(self, step: Callable[[Batch], Tensor], mode: Callable[[], object] = bool) -> None:
+    def __init__(
+        self,
+        step: Callable[[Batch], Tensor],
+        mode: Callable[[], object] = bool,
+        stream: torch.cuda.Stream | None = None,
+    ) -> None:
         self._step, self._mode = step, mode
-        self._stream = torch.cuda.Stream()
+        self._stream = stream or torch.cuda.Stream()
         self._shapes: object = None
         self._repeats = 0
 

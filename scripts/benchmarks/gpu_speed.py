@@ -1,16 +1,23 @@
 """On one GPU: images a second against the peer, trials an hour against eager ones, and a search.
 
-Usage: gpu_speed.py [images] [trials] [search] [long_search]    The last takes 8 minutes itself.
+Usage: gpu_speed.py [images] [trials] [search] [long_search]
+The last is on hardhat, for SEARCH_TIME (8m).
 """
 
 import json
+import os
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+import pynvml as nvml
 from common import DATA, as_yolo, ours, peer, say, say_hardware
 
+from nas_mask.analysis.gain import search_gain
+from nas_mask.search.front import entries
 from nas_mask.search.run import Run
 
 MASKS, BATCH, TRAIN_IMAGES = DATA / "masks-voc", 16, 559
@@ -40,7 +47,7 @@ def images_per_second(scratch):
 
 
 def in_short(front):
-    return [(round(e["map"], 3), round(e["latency_ms"], 2), e["params"]) for e in front]
+    return [(round(e["map"], 3), round(e["latency_ms"], 2), e["params"], e["size"]) for e in front]
 
 
 def trials_per_hour(out, trials, *options, **environment):
@@ -63,17 +70,26 @@ def trials(scratch):
     say(trials_ratio=trials_per_hour(scratch / "default", 30) / eager)
 
 
-def search(scratch, time="70s"):
-    best, wall = ours("search", MASKS, "--out", scratch, "--time", time, "--trial-steps", 1000)
-    counts = ours("status", scratch)[0]["trials"]
-    per_hour = {state: round(3600 * count / wall) for state, count in counts.items()}
-    say(search=time, per_hour=per_hour, front=in_short(best))
+def search(scratch, data="masks-voc", time="80s"):
+    """The device's use is the driver's own figure, over the whole command."""
+    nvml.nvmlInit()
+    card, busy = nvml.nvmlDeviceGetHandleByIndex(0), []
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(ours, "search", DATA / data, "--out", scratch, "--time", time)
+        while wait([running], 0.5).not_done:
+            busy.append(nvml.nvmlDeviceGetUtilizationRates(card).gpu)
+    (best, wall), status = running.result(), ours("status", scratch)[0]
+    run, tenths = Run(scratch), [round(own.mean()) for own in np.array_split(busy, 10)]
+    trained = [own for own in entries(run) if own.weights_of is None]
+    say(search=data, seconds=wall, steps=status["trial_steps"], trials=status["trials"])
+    say(trained_per_hour=3600 * len(trained) / wall, busy=np.mean(busy), busy_by_tenth=tenths)
+    say(gain=str(search_gain(run)), front=in_short(best))
 
 
 PARTS = {"images": images_per_second, "trials": trials, "search": search}
-PARTS["long_search"] = partial(search, time="8m")
+PARTS["long_search"] = partial(search, data="hardhat", time=os.environ.get("SEARCH_TIME", "8m"))
 
 say_hardware()
-for part in sys.argv[1:] or ("images", "trials", "search"):
+for part in sys.argv[1:] or ("images", "search"):
     with tempfile.TemporaryDirectory() as folder:
         PARTS[part](Path(folder))

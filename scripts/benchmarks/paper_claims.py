@@ -1,21 +1,65 @@
-"""Which of the papers' claims hold on masks-voc, by a random search of the `papers` space.
+"""Which of the papers' claims hold on masks-voc, from random points of the `papers` space.
 
-Random, since a guided search would seldom finish a trial with a harmful choice. A GPU is all but
-needed. The same command resumes, and `nas-mask worker RUN` on other nodes helps.
-Usage: paper_claims.py RUN [TRIALS [STEPS]]
+Random, since a guided search would seldom finish a trial with a harmful choice. An axis that a
+claim names takes only the claims' choices. A GPU is all but needed. The same command resumes.
+Usage: paper_claims.py LOG [POINTS [STEPS]]
 """
 
+import random
 import sys
+from collections import defaultdict
 
-from common import DATA, ours, say, say_hardware
+import torch
+from common import say, say_hardware
+from many import Training, train_all
 
-from nas_mask import api
+from nas_mask.analysis.claims import CLAIMS
+from nas_mask.analysis.effects import effects_of
+from nas_mask.base.errors import UserError
+from nas_mask.deploy.targets import time_networks
+from nas_mask.metrics.cost import count_params
+from nas_mask.models.network import Network
+from nas_mask.search.front import Entry
+from nas_mask.search.space_files import load_space
+from nas_mask.training.spec import TrainSpec
 
-run, *given = sys.argv[1:]
-trials, steps = [*given, *[400, 2000][len(given) :]]
-say_hardware()
-terms = ["--space", "papers", "--strategy", "random", "--trials", trials, "--trial-steps", steps]
-_, seconds = ours("search", DATA / "masks-voc", "--out", run, *terms)
-effects = api.effects(run)
-say(trials=effects.trials, steps=int(steps), seconds=seconds)
-print(effects.claims_table().to_markdown(), effects.table().to_markdown(), sep="\n")
+SPACE = load_space("papers")
+# No claim is about these, and they would add much noise.
+FIXED = {"size": "416", "width": "0.5", "depth": "0.5", "head": "yolov5"}
+
+
+def draw(count, steps):
+    offered, generator = defaultdict(set), random.Random(0)
+    offered["backbone"].add("tiny_csp")  # some claims hang on it
+    for claim in CLAIMS:
+        offered[claim.axis] |= {claim.choice, claim.against}
+
+    def choose(axis, labels):
+        return FIXED.get(axis) or generator.choice(sorted(offered[axis] or labels))
+
+    while count:
+        try:
+            architecture, recipe = SPACE.design(choices := SPACE.walk(choose))
+        except UserError:
+            continue
+        with torch.device("meta"):
+            params = count_params(Network(architecture, 3))
+        if params <= SPACE.max_params:
+            spec = TrainSpec.of(architecture, recipe, seed=generator.getrandbits(16), steps=steps)
+            yield Training("masks-voc", spec, "val", {"choices": choices})
+            count -= 1
+
+
+def as_entry(row):
+    (timing,) = time_networks("onnx-cpu", [Network(SPACE.design(row["choices"])[0], 3)])
+    latency = timing.at_calibration(1)
+    return Entry.model_construct(map=row["map"], latency_ms=latency, choices=row["choices"])
+
+
+if __name__ == "__main__":
+    log, *given = sys.argv[1:]
+    points, steps = map(int, [*given, *[240, 1000][len(given) :]])
+    say_hardware()
+    effects = effects_of(list(map(as_entry, train_all(list(draw(points, steps)), log))), SPACE.axes)
+    say(trials=effects.trials, steps=steps)
+    print(effects.claims_table().to_markdown(), effects.table().to_markdown(), sep="\n")

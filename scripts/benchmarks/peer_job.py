@@ -28,7 +28,8 @@ settings.update({"sync": False})
 
 
 def use_all_cores(_):
-    torch.set_num_threads(len(os.sched_getaffinity(0)))
+    if not torch.cuda.is_available():
+        torch.set_num_threads(len(os.sched_getaffinity(0)))
 
 
 def train(device, model_name="yolo11n.yaml"):

@@ -16,7 +16,7 @@ _FEWEST_SCREENED, _MOST_SCREENED, _STEPS_PER_SCREENED = 3, 12, 80
 # After so many, few are screened out, or a cluster would queue for the run's lock.
 _SCREENED_STRICTLY = 1200
 _MOST_WAITING = 200
-WORTH_SHIPPING = 0.6  # as a share of the best accuracy
+WORTH_SHIPPING = 0.8  # as a share of the best accuracy
 _LEAST_GAIN, _PATIENCE = 0.007, 2
 _GENEROSITY = 0.25  # people pick by the first cost, so most limits on the others are loose
 _POINTS = 256
