@@ -15,6 +15,8 @@ import numpy as np
 import pytest
 from helpers import ROOT, how_many, photo, put
 from runtimes import is_here, lively_model, need
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 from nas_mask import api
 from nas_mask.base.errors import DiskError, UserError
@@ -42,6 +44,14 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+def matching_order(boxes, labels, wanted):
+    """Asserts that they are the same detections. Nearly equal scores may swap their places."""
+    order = linear_sum_assignment(cdist(wanted.boxes, boxes))[1]
+    assert len(order) == len(labels) and labels[order].tolist() == wanted.labels.tolist()
+    np.testing.assert_allclose(boxes[order], wanted.boxes, atol=0.5)
+    return order
+
+
 def assert_same_records(got, expected, pixels=0.5):
     assert [own["category"] for own in got] == [own["category"] for own in expected]
     for own, wanted in zip(got, expected, strict=True):
@@ -59,9 +69,10 @@ def test_exports_give_the_checkpoints_detections(name, shape, shipped, trained, 
     wanted, got = (
         Detector.load(path)(image, 0.1) for path in (trained.checkpoint, shipped[name].path)
     )
-    assert len(wanted.scores) and got.labels.tolist() == wanted.labels.tolist()
-    np.testing.assert_allclose(got.boxes, wanted.boxes, atol=0.5)
-    np.testing.assert_allclose(got.scores, wanted.scores, atol=0.01 if "e2e" in name else 0.001)
+    order = matching_order(got.boxes, got.labels, wanted)
+    assert len(order) and (np.diff(got.scores) <= 0).all()
+    tolerance = 0.01 if "e2e" in name else 0.001
+    np.testing.assert_allclose(got.scores[order], wanted.scores, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -88,10 +99,7 @@ def test_the_end_to_end_graph_needs_only_an_image(shipped, trained, dataset):
     images = [api.load_image(dataset.path(image)) for image in range(6)]
     for image in [*images, np.zeros((1, 900, 3), np.uint8), np.full((300, 200, 3), 114, np.uint8)]:
         boxes, _, labels = session.run(["boxes", "scores", "labels"], {"image": image})
-        wanted = detector(image)
-        assert labels.tolist() == wanted.labels.tolist()
-        np.testing.assert_allclose(boxes, wanted.boxes, atol=0.5)
-        seen += len(labels)
+        seen += len(matching_order(boxes, labels, detector(image)))
     assert seen >= 6
 
 

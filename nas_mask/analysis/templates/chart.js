@@ -9,7 +9,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const resizes = new ResizeObserver((changes) => changes.forEach(({ target }) => target.drawnWidth === target.clientWidth || draw(target)));
 
 /**
- * x, y: { title, log, range, fromZero }
+ * x, y: { title, log, range, fromZero }; y.room is kept free around each point, so that a new bar moves nothing
  * series: [{ name, colour, points: [{ x, y, reach, text, pick }], line, marker, size }]
  * rules: [{ x, text }], upright lines
  * labels: [{ x, y, text, frame }], of which as many are written as fit, from the first on
@@ -46,7 +46,8 @@ function draw(plot) {
   const height = plot.classList.contains("short") ? 240 : 320, [right, bottom] = [width - EDGE.right, height - EDGE.bottom];
   const drawn = series.filter(({ points }) => points.length), points = drawn.flatMap((own) => own.points);
   const across = scale(x, [...points, ...rules].map((own) => own.x), plot.zoom?.x, EDGE.left, right);
-  const up = scale(y, points.flatMap((own) => [own.y - (own.reach ?? 0), own.y + (own.reach ?? 0)]), plot.zoom?.y, bottom, EDGE.top);
+  const ends = (own) => [-1, 1].map((sign) => own.y + sign * Math.max(own.reach ?? 0, y.room ?? 0));
+  const up = scale(y, points.flatMap(ends), plot.zoom?.y, bottom, EDGE.top);
   const seen = (own) => across.holds(own.x) && up.holds(own.y), at = (own) => `${across(own.x)} ${up(own.y)}`;
   const svg = shape("svg", { width, height, role: "img", "aria-label": `${y.title} against ${x.title}` });
   const add = (tag, attributes, text = "") => svg.appendChild(Object.assign(shape(tag, attributes), { textContent: text }));

@@ -63,7 +63,7 @@ function drawFronts() {
       })),
     });
     chart(id, {
-      x: { title, log: true }, y: { title: "mAP50-95" },
+      x: { title, log: true }, y: { title: "mAP50-95", room: data.noise.least / 2 },
       series: [
         layer("other trials", others, GREY, "circle", 3.5),
         layer("front", front, BLUE, "circle", 5),
