@@ -1,58 +1,41 @@
-"""Trains variants of the default space's `medium` on `fit`, and scores them on `selection`.
+"""Trains variants of the default space's starting points as finalists, fitted to each dataset.
 
-Usage: levers.py DATASET STEPS FIELDS...    Each FIELDS is JSON: architecture and recipe fields.
-It runs on one thread.
+Usage: levers.py LOG DATASET[,DATASET...] STEPS VARIANT...    The same command resumes.
+A VARIANT is JSON: fields of the architecture and recipe, and optionally a "start" (by default
+medium), a "seed", and "on": "val" to train on all of train, for a claim. Otherwise it trains on
+fit and is scored on selection. KEEP names a folder for the checkpoints.
 """
 
 import json
+import os
 import sys
-import tempfile
-import time
-from pathlib import Path
 
-import torch
-from common import DATA, say
+from common import say, say_hardware
+from many import Training, dataset_named, train_all
 
-from nas_mask.data.source import DataSource
-from nas_mask.deploy.targets import time_networks
-from nas_mask.metrics.cost import count_macs, count_params
-from nas_mask.search.space import make_design
+from nas_mask.search.input_sizes import fit_to_data
 from nas_mask.search.space_files import load_space
-from nas_mask.training.fitting import fit
-from nas_mask.training.module import DetectorModule
-from nas_mask.training.placement import Placement
 from nas_mask.training.spec import TrainSpec
+from nas_mask.training.teacher import DEFAULT_TEACHER
 
 
-def train(data, fields, steps):
-    """Its seconds are the processor's, so other work on the machine changes them little."""
-    seed = fields.pop("seed", 0)
-    spec = TrainSpec.of(*make_design(fields), seed=seed, steps=steps, train_on="fit")
-    module = DetectorModule(spec, DataSource(path=str(data)).prepare(), "selection", "selection")
-    began = time.process_time()
-    with tempfile.TemporaryDirectory() as folder:
-        accuracy = fit(module, Placement(), Path(folder)).accuracy
-    seconds, network = time.process_time() - began, module.learner.averaged
-    return {
-        "map": accuracy.map,
-        "map50": accuracy.map50,
-        "cpu_seconds": round(seconds),
-        "ms": time_networks("onnx-cpu", [network])[0].latency_ms,
-        "params": count_params(network),
-        "mmacs": count_macs(network) // 10**6,
-    }
+def variant(data, steps, given):
+    fields, space = dict(given), fit_to_data(load_space("default"), dataset_named(data))
+    point = space.start[fields.pop("start", "medium")]
+    if str(fields.get("size")) in space.axes["size"]:  # it brings its batch
+        point = point | {"size": str(fields["size"])}
+    seed, split = fields.pop("seed", 0), fields.pop("on", "selection")
+    last = {"variant": {"only": {"teacher": DEFAULT_TEACHER} | fields}}
+    space = space.replace(axes=space.axes | last)
+    architecture, recipe = space.design(space.complete(point))
+    train_on = "fit" if split == "selection" else "train"
+    spec = TrainSpec.of(architecture, recipe, seed=seed, steps=steps, train_on=train_on)
+    return Training(data, spec, split, {"variant": given, "size": str(architecture.size)})
 
 
 if __name__ == "__main__":
-    torch.set_num_threads(1)
-    name, steps, *variants = sys.argv[1:]
-    architecture, recipe = load_space("default").example()
-    medium = architecture.changes() | recipe.to_json()
-    del medium["head_widths"]  # so that they follow the neck's
-    for text in variants:
-        say(
-            data=name,
-            steps=int(steps),
-            fields=text,
-            **train(DATA / name, medium | json.loads(text), int(steps)),
-        )
+    log, names, steps, *variants = sys.argv[1:]
+    say_hardware()
+    wanted = [variant(d, int(steps), json.loads(v)) for d in names.split(",") for v in variants]
+    for row in train_all(wanted, log, os.environ.get("KEEP")):
+        say(**row)

@@ -77,6 +77,14 @@ def train_all(trainings, log, keep=None):
     return [done[own.key] for own in trainings]
 
 
+def train_here(training):
+    """Its row, from this process and the CPU."""
+    try:
+        next(_train(training, None, None))
+    except StopIteration as end:
+        return end.value
+
+
 def read_rows(log):
     return {row["key"]: row for row in map(json.loads, Path(log).read_text().splitlines())}
 

@@ -8,13 +8,14 @@ import time
 from unittest import mock
 
 import torch
-from common import DATA, say, say_hardware
-from levers import train
+from common import say, say_hardware
+from many import Training, train_here
 from timm.optim import Muon as TimmMuon
 
 from nas_mask import api
-from nas_mask.models.presets import PRESETS
+from nas_mask.models.presets import load_architecture
 from nas_mask.training import optimizers
+from nas_mask.training.spec import TrainSpec
 
 
 def timms(groups, momentum, precision):
@@ -44,11 +45,11 @@ def step_ms(kind, preset):
 torch.set_num_threads(1)
 say_hardware()
 KINDS = {"ours": optimizers.Muon, "timm": timms}
+SPEC = TrainSpec.of(load_architecture("nano", 256), api.Recipe(), steps=300, train_on="fit")
 parts = sys.argv[1:] or ["speed", "accuracy"]
 for preset in ("nano", "db-yolo") if "speed" in parts else ():
     say(preset=preset, **{f"{name}_ms": step_ms(kind, preset) for name, kind in KINDS.items()})
 for data in ("masks-voc", "bccd") if "accuracy" in parts else ():
     for name, kind in KINDS.items():
         with using(kind):
-            figures = train(DATA / data, PRESETS["nano"] | {"size": 256}, steps=300)
-            say(data=data, muon=name, **figures)
+            say(**train_here(Training(data, SPEC, "selection", {"muon": name})))
