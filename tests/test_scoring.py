@@ -113,7 +113,8 @@ def on_a_grid(images):
 @pytest.mark.quick
 @pytest.mark.parametrize("tied", [False, True])
 @pytest.mark.parametrize("seed", range(how_many(4, 100)))
-def test_map_agrees_with_pycocotools(seed, tied):
+def test_map_agrees_with_pycocotools(seed, tied, monkeypatch):
+    monkeypatch.setattr("nas_mask.metrics.resampling._IMAGES_AT_ONCE", [128, 1, 3, 7][seed % 4])
     truths, detections = random_case(seed, [0, 0, 0, 0, CROWD, DIFFICULT])
     if tied:
         truths, detections = on_a_grid(truths), on_a_grid(detections)

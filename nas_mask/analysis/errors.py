@@ -9,7 +9,7 @@ import numpy as np
 from nas_mask.data.dataset import COUNTED, CROWD, DIFFICULT, Dataset
 from nas_mask.metrics.accuracy import THRESHOLDS, OperatingPoints, judged, score
 from nas_mask.metrics.matching import Boxes, assign, overlapping
-from nas_mask.metrics.resampling import Matches, in_columns
+from nas_mask.metrics.resampling import Matches, limit_for
 from nas_mask.models.detections import Detections
 
 BACKGROUND = -1
@@ -52,7 +52,8 @@ class Errors:
         self.dataset, self.split, self.images = dataset, split, dataset.split(split)
         truths, found = judged(dataset, self.images, found)
         self.accuracy = score(truths, found, dataset.classes, threshold)
-        self._labelled, self._detected = labelled, detected = in_columns(truths, found)
+        self._labelled = labelled = Boxes.labelled(truths)
+        self._detected = detected = Boxes.detected(found, limit_for(truths))
         self.matches = self._match(labelled, detected)
         self._passed = detected.scores >= self.accuracy.threshold
         self._pairs = overlapping(detected, labelled, _NEAR_IOU, any_class=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nas_mask.base.errors import UserError
 from nas_mask.data.dataset import COUNTED, Dataset, Truth
-from nas_mask.metrics.resampling import HIT, MISS, Matches, in_columns, limit_for
+from nas_mask.metrics.resampling import HIT, MISS, Matches, limit_for, match
 from nas_mask.metrics.scores import Accuracy, ClassAccuracy
 from nas_mask.models.detections import Detections
 
@@ -49,11 +49,10 @@ def score(
     """Precision, recall and F1 are at `threshold`, or else at the one with the best mean F1."""
     if not any((truth.standing == COUNTED).any() for truth in truths):
         raise UserError("there is no box to score against")
-    labelled, detected = in_columns(truths, found)
-    matches = Matches.between(labelled, detected, len(truths), len(classes))
+    matches, scores = match(truths, found, len(classes))
     curves = matches.curves()
     thresholds = THRESHOLDS if threshold is None else np.array([threshold])
-    points = OperatingPoints.of(matches, detected.scores, thresholds)
+    points = OperatingPoints.of(matches, scores, thresholds)
     precision, recall, f1 = (own[:, list(curves)].mean(axis=1) for own in points)
     ties = np.flatnonzero(f1 == f1.max())
     best = ties[len(ties) // 2]

@@ -1,4 +1,4 @@
-"""Pairs detections with labelled boxes by COCO's rule, a whole split at a time."""
+"""Pairs detections with labelled boxes by COCO's rule, many images at a time."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -30,7 +30,7 @@ class Boxes(NamedTuple):
     def detected(cls, found: Sequence[Detections], limit: int) -> "Boxes":
         """From the highest score down, with at most `limit` of a class in an image."""
         images, (boxes, labels, scores) = _joined(found, "boxes", "labels", "scores")
-        order, standing = _falling(scores), np.full(len(images), COUNTED, np.int8)
+        order, standing = falling(scores), np.full(len(images), COUNTED, np.int8)
         boxes = boxes.take(order, axis=0).astype(float)
         every = cls(images[order], boxes, labels[order], standing, scores[order])
         if max(len(own.scores) for own in found) <= limit:
@@ -147,7 +147,7 @@ def assign(
     return taken
 
 
-def _falling(scores: np.ndarray) -> np.ndarray:
+def falling(scores: np.ndarray) -> np.ndarray:
     """A stable order. Sorting each score's bits together with its place is five times faster."""
     if scores.dtype != np.float32 or np.signbit(scores).any():
         return np.argsort(-scores, kind="stable")

@@ -9,12 +9,12 @@ import numpy as np
 
 from nas_mask.base.files import write_bytes
 from nas_mask.data.dataset import COUNTED, Truth
-from nas_mask.metrics.matching import Boxes, assign, contending, overlapping
+from nas_mask.metrics.matching import Boxes, assign, contending, falling, overlapping
 from nas_mask.metrics.scores import RECALLS
 from nas_mask.models.detections import Detections, detection_limit
 
 MISS, HIT, IGNORED = 0, 1, 2
-_CELLS_AT_ONCE = 2**18
+_CELLS_AT_ONCE, _IMAGES_AT_ONCE = 2**18, 128
 
 
 class Matches(NamedTuple):
@@ -27,7 +27,7 @@ class Matches(NamedTuple):
 
     @classmethod
     def of(cls, truths: Sequence[Truth], found: Sequence[Detections], classes: int) -> "Matches":
-        return cls.between(*in_columns(truths, found), len(truths), classes)
+        return match(truths, found, classes)[0]
 
     @classmethod
     def between(cls, labelled: Boxes, detected: Boxes, images: int, classes: int) -> "Matches":
@@ -152,11 +152,22 @@ def _running(weights: np.ndarray) -> np.ndarray:
     return sums
 
 
-def in_columns(truths: Sequence[Truth], found: Sequence[Detections]) -> tuple[Boxes, Boxes]:
-    """The labelled boxes, and the detections that are scored against them."""
+def match(
+    truths: Sequence[Truth], found: Sequence[Detections], classes: int
+) -> tuple[Matches, np.ndarray]:
+    """Also gives their scores. Few images go at a time, whose arrays stay in the CPU's cache."""
     if len(truths) != len(found):
         raise ValueError(f"{len(truths)} images have labels, but {len(found)} have detections")
-    return Boxes.labelled(truths), Boxes.detected(found, limit_for(truths))
+    limit, parts = limit_for(truths), []
+    for start in range(0, len(truths), _IMAGES_AT_ONCE):
+        own = truths[start : start + _IMAGES_AT_ONCE]
+        detected = Boxes.detected(found[start : start + _IMAGES_AT_ONCE], limit)
+        images, *rest = Matches.between(Boxes.labelled(own), detected, len(own), classes)
+        parts.append((detected.scores, images + start, *rest))
+    *columns, objects = map(np.concatenate, zip(*parts, strict=True))
+    order = falling(columns[0])
+    scores, images, labels, outcomes = (column.take(order, axis=0) for column in columns)
+    return Matches(images, labels, outcomes, objects), scores
 
 
 def limit_for(truths: Sequence[Truth]) -> int:
