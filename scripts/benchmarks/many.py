@@ -126,7 +126,7 @@ def _train(training, stream, keep):
     learner = Learner(model, recipe, device, architecture.pretrained)
     if recipe.teacher:
         teacher = Teacher(recipe.teacher, dataset, images, architecture.size, device)
-        features = teacher.features(spec.steps // 8, math.inf, lambda: None)
+        features = teacher.features(1 + spec.steps // 8, math.inf, lambda: None)
         learner.distillation.learn_from(features, pixels.offsets)
     step, marks = GraphedStep(learner.step, stream=stream) if stream else learner.step, []
     for number in range(spec.steps):
