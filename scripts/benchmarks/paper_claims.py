@@ -1,8 +1,8 @@
 """Which of the papers' claims hold on masks-voc, from random points of the `papers` space.
 
 Random, since a guided search would seldom finish a trial with a harmful choice. An axis that a
-claim names takes only the claims' choices. A GPU is all but needed. The same command resumes.
-Usage: paper_claims.py LOG [POINTS [STEPS]]
+claim names takes only the claims' choices. The same command resumes, also with more points.
+Usage: paper_claims.py LOG POINTS small|large    `large` needs a GPU.
 """
 
 import random
@@ -25,17 +25,21 @@ from nas_mask.training.spec import TrainSpec
 
 SPACE = load_space("papers")
 # No claim is about these, and they would add much noise.
-FIXED = {"size": "416", "width": "0.5", "depth": "0.5", "head": "yolov5"}
+FIXED = {"depth": "0.5", "head": "yolov5", "neck_layers": "tiny", "attention_sites": "taps"}
+FIXED |= {"fusion": "concat", "label_smoothing": "0"}
+# Width, input size, side of the crops, and steps.
+SCALES = {"small": ("0.25", "320", 128, 400), "large": ("0.5", "416", None, 1000)}
 
 
-def draw(count, steps):
+def draw(count, width, size, crop_size, steps):
+    fixed = FIXED | {"width": width, "size": size}
     offered, generator = defaultdict(set), random.Random(0)
     offered["backbone"].add("tiny_csp")  # some claims hang on it
     for claim in CLAIMS:
         offered[claim.axis] |= {claim.choice, claim.against}
 
     def choose(axis, labels):
-        return FIXED.get(axis) or generator.choice(sorted(offered[axis] or labels))
+        return fixed.get(axis) or generator.choice(sorted(offered[axis] or labels))
 
     while count:
         try:
@@ -45,6 +49,7 @@ def draw(count, steps):
         with torch.device("meta"):
             params = count_params(Network(architecture, 3))
         if params <= SPACE.max_params:
+            recipe = recipe.replace(crop_size=crop_size)
             spec = TrainSpec.of(architecture, recipe, seed=generator.getrandbits(16), steps=steps)
             yield Training("masks-voc", spec, "val", {"choices": choices})
             count -= 1
@@ -57,9 +62,9 @@ def as_entry(row):
 
 
 if __name__ == "__main__":
-    log, *given = sys.argv[1:]
-    points, steps = map(int, [*given, *[240, 1000][len(given) :]])
+    log, points, scale = sys.argv[1:]
     say_hardware()
-    effects = effects_of(list(map(as_entry, train_all(list(draw(points, steps)), log))), SPACE.axes)
-    say(trials=effects.trials, steps=steps)
+    rows = train_all(list(draw(int(points), *SCALES[scale])), log)
+    effects = effects_of(list(map(as_entry, rows)), SPACE.axes)
+    say(trials=effects.trials, scale=scale)
     print(effects.claims_table().to_markdown(), effects.table().to_markdown(), sep="\n")
