@@ -129,11 +129,12 @@ class Value(BaseModel):
         if not isinstance(given, Mapping):
             return given
         fields: dict[str, Any] = {}
+        known = cls.model_fields
         for key, value in given.items():
-            name = key if key in cls.model_fields else pick("key", key, cls.model_fields)
+            name = key if key in known else pick("key", key, known)
             if name in fields:
                 raise ValueError(f"'{name}' is given twice")
-            optional = cls.model_fields[name].default is None
+            optional = known[name].default is None
             fields[name] = None if optional and is_nothing(value) else value
         return fields
 

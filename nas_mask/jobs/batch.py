@@ -21,6 +21,9 @@ class _FixedScheduler:
         self._board, self.prefixes = board, names
         self._finished: set[str] = set()
 
+    def catch_up(self) -> None:
+        """The list is fixed."""
+
     def extend(self) -> bool:
         return False
 

@@ -37,6 +37,9 @@ class Scheduler(Protocol):
 
     prefixes: tuple[str, ...]  # of the jobs that this worker takes
 
+    def catch_up(self) -> None:
+        """Reads what other workers have done, so that less is left to do under the lock."""
+
     def extend(self) -> bool:
         """Posts new jobs, if there should be any."""
 
@@ -121,6 +124,7 @@ class Worker:
             ended = [n for n, own in self._running.items() if own.process.exit is not None]
             has_room = self._launcher.ready and len(self._running) < len(self._slots)
             if ended or (has_room and time.monotonic() > looked + _IDLE_SECONDS):
+                scheduler.catch_up()
                 try:
                     with self._board.lock.acquire(timeout=1, poll_interval=0.02):
                         for number in ended:

@@ -31,6 +31,7 @@ def run_search(
 ) -> None:
     run, progress = node.run, _SearchProgress(node, deadline)
     space = Space.parse(run.experiment.space)
+    space.example()  # imports timm now, and not while other workers wait for the lock
     check_target(run.experiment.target)
     node.prepare_cache(run.searched, space.values_of("size"))
     while not node.launcher.ready:  # its imports would disturb the calibration

@@ -21,6 +21,8 @@ _STARTUP_TRIALS = 10
 _RANDOM_TRIES = 2000
 _CHANGES = (1, 3)  # the fewest and most axes drawn again when a parent is mutated
 _SAMPLER_EVERY = 4  # the other proposals mutate a parent
+# TPE's cost grows with the scores that it has heard, so with every so many it is asked less often.
+_SCORES_PER_THINNING = 200
 
 
 class Proposer:
@@ -75,7 +77,8 @@ class Proposer:
                 return start
         # The seed follows the trial's number, so that no two workers or restarts repeat each other.
         generator = random.Random(f"{self._experiment.seed}/{number}")
-        if parents and number % _SAMPLER_EVERY and not self._own_sampler:
+        every = _SAMPLER_EVERY * (1 + len(self._heard) // _SCORES_PER_THINNING)
+        if parents and number % every and not self._own_sampler:
             return self._near(generator.choice(parents), generator, generator.randint(*_CHANGES))
         self._study.sampler = self._own_sampler or self._sampler(generator.getrandbits(32))
         try:

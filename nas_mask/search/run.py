@@ -1,8 +1,6 @@
 """A search's folder: its settings, its trials and its timings."""
 
 import os
-import re
-from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 from nas_mask.base.errors import UserError
 from nas_mask.base.files import read_json, write_json
 from nas_mask.base.formats import Stored
-from nas_mask.base.nfs import exists_now, list_now
+from nas_mask.base.nfs import exists_now
 from nas_mask.base.outputs import OutputFile
 from nas_mask.base.progress import log
 from nas_mask.base.values import Value, digest
@@ -18,8 +16,9 @@ from nas_mask.data.dataset import DATASET_FILE, Dataset
 from nas_mask.data.source import DataSource
 from nas_mask.deploy.timing import COMMAND_PREFIX
 from nas_mask.jobs.board import Board
-from nas_mask.jobs.job import JOB_FILE, RUN_FILE, Job, Result
+from nas_mask.jobs.job import RUN_FILE
 from nas_mask.search.experiment import Experiment
+from nas_mask.search.records import RecordFolder, TrialIndex
 from nas_mask.search.trial import Record, Trial
 
 SAMPLE_FILE, REPORT_FILE, COMPARISON_FILE = "sample.npz", "report.html", "comparison.json"
@@ -78,8 +77,9 @@ class Run:
             raise UserError(f"{folder}: is not a search's folder; it has no {RUN_FILE}")
         self.reload()
         self.board = Board(self.folder)
-        self._records: dict[str, Record] = {}
-        self._trials: dict[int, tuple[float | None, Trial]] = {}
+        parents = (*SEARCH_JOBS, FINALISTS)
+        self._folders = {parent: RecordFolder(self.folder, parent) for parent in parents}
+        self._index = TrialIndex(self._folders[RUNGS], self._folders[TRIALS])
 
     def reload(self) -> None:
         self.settings = Settings.load(self.folder)
@@ -143,41 +143,19 @@ class Run:
         return Budget.find(self.folder) or Budget()
 
     def records(self, parent: str = TRIALS) -> list[Record]:
-        """Those in one folder, by number. A settled one is read only once."""
-        folder, found = self.folder / parent, []
-        for entry in list_now(folder):
-            name = f"{parent}/{entry}"
-            record = self._records.get(name)
-            if record is None or record.result is None or record.result.is_retryable:
-                number = re.match(r"\d+", entry)
-                if not number or not exists_now(folder / entry / JOB_FILE):
-                    continue
-                job = record.job if record else Job.load(folder / entry)
-                record = Record(int(number[0]), name, job, Result.find(folder / entry))
-                self._records[name] = record
-            found.append(record)
-        return sorted(found, key=lambda record: (record.number, record.name))
+        """Those in one folder, by number."""
+        return self._folders[parent].records()
 
     def trials(self, superseded: bool = False) -> list[Trial]:
         """By number. The `superseded` are those from before the run's trials were lengthened."""
-        histories: dict[int, list[Record]] = defaultdict(list)
-        for record in [*sorted(self.records(RUNGS), key=lambda r: r.job.steps), *self.records()]:
-            if superseded or self.is_current(record):
-                histories[record.number].append(record)
         timings = self.timings(self.experiment.target)
         calibration_ms = timings.calibration_ms if timings else None
-        return [self._trial(histories[number], calibration_ms) for number in sorted(histories)]
+        every = self._index.trials(self.experiment.measure, calibration_ms)
+        return every if superseded else [own for own in every if self.is_current(own.latest)]
 
     def is_current(self, record: Record) -> bool:
         """Whether a job of the search belongs to trials of the run's present length."""
         return record.job.spec.steps == self.experiment.trial_steps
-
-    def _trial(self, records: list[Record], calibration_ms: float | None) -> Trial:
-        made_at, trial = self._trials.get(records[0].number, (None, None))
-        if trial is None or trial.latest is not records[-1] or made_at != calibration_ms:
-            trial = Trial.of(records, self.experiment.measure, calibration_ms)
-            self._trials[trial.number] = calibration_ms, trial
-        return trial
 
     def timings(self, target: str) -> Timings | None:
         path = self._timings_path(target)

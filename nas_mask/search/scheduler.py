@@ -24,7 +24,7 @@ REPEATS_AT = (5, 20, 32, 48)
 
 
 class SearchScheduler:
-    """Trains every candidate in full. Use it under the run's lock."""
+    """Trains every candidate in full. Use it under the run's lock, but for `catch_up`."""
 
     def __init__(
         self,
@@ -47,6 +47,9 @@ class SearchScheduler:
         self._proposer = Proposer(run, space, self._spec, self._starts, sampler)
         self._exhausted = False
         self._reopen_jobs()
+
+    def catch_up(self) -> None:
+        self._proposer.observe(self._run.trials())
 
     def extend(self) -> bool:
         trials = self._run.trials()

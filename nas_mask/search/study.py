@@ -30,6 +30,7 @@ class StoredStudy:
     def __init__(self, run: Run, space: Space, url: str | None) -> None:
         self._run, self._url = run, url
         self._axes = {axis: _as_parameter(space, axis) for axis in space.axes}
+        self._synced: dict[int, Trial] = {}
         run.reload()
         with storage_errors(url, run.folder):
             self._storage = open_storage(url, run.folder)
@@ -49,6 +50,8 @@ class StoredStudy:
             entered = self._study.get_trials(deepcopy=False)
             count = len(entered)
             for trial in self._run.trials(superseded=True):
+                if self._synced.get(trial.number) is trial:
+                    continue
                 for _ in range(count, trial.number):  # a folder that the user has removed
                     self._study.add_trial(optuna.create_trial(state=TrialState.FAIL))
                 if trial.number >= count:
@@ -60,6 +63,7 @@ class StoredStudy:
                         self._storage.set_trial_state_values(stored._trial_id, TrialState.RUNNING)
                     if standing["state"].is_finished():
                         conclude(self._study, self._storage, stored, **standing)
+                self._synced[trial.number] = trial
 
     def _new(self, trial: Trial) -> optuna.trial.FrozenTrial:
         standing = self._standing(trial)

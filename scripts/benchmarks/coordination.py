@@ -4,6 +4,7 @@ The board, the worker's loop and the study are the real ones; only the training 
 Usage: coordination.py [TRAINED] [STRATEGY]    Under halving, 700 trained take over 5,000 trials.
 """
 
+import gc
 import math
 import multiprocessing
 import random
@@ -73,6 +74,8 @@ say_hardware()
 with tempfile.TemporaryDirectory() as folder:
     api.search("demo", folder, trials=TRIALS, trial_steps=1000, strategy=STRATEGY, init_only=True)
     Run(folder).save_timings(TIMINGS)
+    gc.freeze()  # so that the forks go on sharing the imports' memory
+    began = time.time()
     workers = [
         multiprocessing.get_context("fork").Process(target=work, args=[folder])
         for _ in range(WORKERS)
@@ -84,10 +87,11 @@ with tempfile.TemporaryDirectory() as folder:
     records = Run(folder).records()
     ends = sorted(record.result.finished for record in records)
     say(
-        trials=len(Run(folder).trials()),
+        trials=(count := len(Run(folder).trials())),
         trained=len(records),
         distinct=len({record.job.spec.key for record in records}),
         workers_lost=sum(worker.exitcode != 0 for worker in workers),
-        seconds=ends[-1] - ends[0],
+        seconds=ends[-1] - began,
+        trials_per_hour=3600 * count / (ends[-1] - began),
         seconds_per_trained_at_the_end=(ends[-1] - ends[-1 - LAST]) / LAST,
     )

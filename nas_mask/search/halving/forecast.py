@@ -58,12 +58,15 @@ def _covariance(
 ) -> np.ndarray:
     both, split = [*first, *second], len(first)
     costs = np.log([[own.costs["latency"], own.costs["macs"]] for own in both]) / _COST_SCALE
-    distances = ((costs[:split, None] - costs[split:]) ** 2).mean(axis=2)
-    options = sorted({option for own in both for option in own.choices.items()})
-    chosen = np.array([[own.choices.get(axis) == label for axis, label in options] for own in both])
-    chosen = chosen / np.sqrt(chosen.sum(axis=1, keepdims=True))
+    distances = sum((own[:split, None] - own[split:]) ** 2 for own in costs.T) / costs.shape[1]
+    columns: dict[tuple[str, str], int] = {}
+    taken = [[columns.setdefault(pair, len(columns)) for pair in t.choices.items()] for t in both]
+    chosen = np.zeros((len(both), len(columns)))
+    for row, own in zip(chosen, taken, strict=True):
+        row[own] = 1
+    chosen /= np.sqrt(chosen.sum(axis=1, keepdims=True))
     numbers = np.array([own.owner for own in both])
-    backbones = np.array([own.choices.get("backbone", "") for own in both])
+    backbones = np.unique([own.choices.get("backbone", "") for own in both], return_inverse=True)[1]
     kin = np.where(backbones[:split, None] == backbones[split:], 1, _OTHER_BACKBONE)
     likeness = (
         _BY_COST * np.exp(-distances / 2) * kin
