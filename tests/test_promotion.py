@@ -109,9 +109,9 @@ def test_of_two_that_are_not_dominated_the_one_in_a_gap_goes_first():
 
 
 def test_a_gap_is_taken_by_a_model_under_way_and_freed_if_that_fails():
-    waiting = [model(3, 0.6, 0.18), model(4, 3, 0.19), *(model(n, 7, 0.1) for n in (5, 6, 7))]
-    assert chosen(*waiting, model(8, 0.5, 0.2, sent_to=1000)) == 4
-    assert chosen(*waiting, model(8, 0.5, 0.2, sent_to=1000, failed=True)) == 3
+    waiting = [model(3, 3, 0.2), model(4, 1.5, 0.17), *(model(n, 7, 0.1) for n in (5, 6, 7))]
+    assert chosen(*waiting, model(8, 2.9, 0.24, sent_to=1000)) == 4
+    assert chosen(*waiting, model(8, 2.9, 0.24, sent_to=1000, failed=True)) == 3
 
 
 def test_every_cost_that_is_an_objective_counts():
