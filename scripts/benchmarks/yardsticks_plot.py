@@ -1,6 +1,6 @@
 """Draws what yardsticks.py found, one panel for each dataset, on val.
 
-Usage: yardsticks_plot.py OUT PLOT.png
+Usage: yardsticks_plot.py OUT PLOT.png    The README's is of yardsticks/, beside this file.
 """
 
 import json
@@ -31,5 +31,6 @@ for axes, (name, own) in zip(
     axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
-figure.axes[0].legend(frameon=False, fontsize=8, loc="lower left")
+marks = figure.axes[0].get_legend_handles_labels()
+figure.legend(*marks, frameon=False, fontsize=8, loc="outside lower center", ncols=3)
 figure.savefig(sys.argv[2], dpi=130)
