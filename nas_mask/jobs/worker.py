@@ -26,7 +26,7 @@ from nas_mask.jobs.resources import Slot
 HANG_VARIABLE = "NAS_MASK_HANG_SECONDS"
 MAX_CRASHES = 3  # in a row, without a new checkpoint
 _SAVE_GRACE = 4.0
-_IDLE_SECONDS = 0.5
+_IDLE_SECONDS, _CATCH_UP_SECONDS = 0.5, 5.0
 _FROZEN_SECONDS = 3.0  # between two looks at the trials; longer, and the worker itself stood still
 # Factors on the estimates of memory, after a training was short of it and after one was not.
 _MORE_CAUTION, _LESS_CAUTION = 1.5, 0.95
@@ -116,7 +116,7 @@ class Worker:
         over: Callable[[], bool],
         tick: Callable[[dict[str, float]], None],
     ) -> None:
-        looked, self._watched = 0.0, time.monotonic()
+        looked, caught_up, self._watched = 0.0, 0.0, time.monotonic()
         while not over():
             self._launcher.poll(0.1)
             self._watch()
@@ -124,7 +124,9 @@ class Worker:
             ended = [n for n, own in self._running.items() if own.process.exit is not None]
             has_room = self._launcher.ready and len(self._running) < len(self._slots)
             if ended or (has_room and time.monotonic() > looked + _IDLE_SECONDS):
-                scheduler.catch_up()
+                if time.monotonic() > caught_up + _CATCH_UP_SECONDS:
+                    scheduler.catch_up()
+                    caught_up = time.monotonic()
                 try:
                     with self._board.lock.acquire(timeout=1, poll_interval=0.02):
                         for number in ended:

@@ -1,7 +1,7 @@
 """64 worker processes run trials that take no time, so only coordination is left.
 
 The board, the worker's loop and the study are the real ones; only the training is replaced.
-Usage: coordination.py [TRAINED] [STRATEGY]    Under halving, 700 trained take over 5,000 trials.
+Usage: coordination.py [TRAINED] [STRATEGY]    Under halving, 350 trained take about 5,000 trials.
 """
 
 import gc
@@ -25,7 +25,7 @@ from nas_mask.search.run import EVERY_JOB, Run, Timings
 from nas_mask.search.scheduler import SearchScheduler
 from nas_mask.search.space import Space
 
-WORKERS, TRIALS = 64, int(sys.argv[1]) if sys.argv[1:] else 700
+WORKERS, TRIALS = 64, int(sys.argv[1]) if sys.argv[1:] else 350
 LAST = min(100, TRIALS // 2)
 STRATEGY = sys.argv[2] if sys.argv[2:] else "halving"
 TIMINGS = Timings(target="onnx-cpu", device="none", calibration_ms=1)
