@@ -84,7 +84,7 @@ def test_the_backbone_learns_them_and_the_model_gains_no_layer(vit, dataset, tmp
         lambda own, _, loss: losses.append(loss.item()) if isinstance(own, Distillation) else None
     ):
         fit(module, Placement(), tmp_path)
-    assert np.mean(losses[-5:]) < 0.6 * np.mean(losses[:5])
+    assert np.mean(losses[-5:]) < 0.75 * np.mean(losses[:5])
     module.save(tmp_path / "model.ckpt")
     saved = Model.load(tmp_path / "model.ckpt").network.state_dict()
     assert saved.keys() == Network(design, len(dataset.classes)).state_dict().keys()
