@@ -62,8 +62,11 @@ def test_a_trial_has_one_number_here_and_in_optuna(halved):
     for ours, theirs in zip(trials, entered, strict=True):
         assert ours.number == theirs.number
         assert ours.choices == {axis: str(value) for axis, value in theirs.params.items()}
-        assert theirs.state.name == ("COMPLETE" if STEPS in ours.scores else "WAITING")
-        assert (theirs.values or [None])[0] == ours.scores.get(STEPS)
+        is_full = STEPS in ours.scores
+        assert theirs.state.name == ("COMPLETE" if is_full else "WAITING")
+        assert (theirs.values or [None])[0] == (
+            ours.latest.result.accuracy.map if is_full else None
+        )
 
 
 def test_a_promoted_trial_goes_on_from_its_rung_to_the_weights_of_an_unbroken_one(

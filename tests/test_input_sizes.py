@@ -11,6 +11,7 @@ from nas_mask.data.shape import InputShape
 from nas_mask.search.input_sizes import fit_to_data
 from nas_mask.search.run import Run
 from nas_mask.search.space_files import load_space
+from nas_mask.training.spec import TrainSpec
 
 
 def fitted(dataset, frames, box, copies=1):
@@ -50,6 +51,21 @@ def test_a_step_costs_about_the_same_at_every_size_unless_the_batch_is_given(dat
     assert batches == sorted(batches, reverse=True) and batches[0] == 16 > batches[-1] >= 4
     given = fit_to_data(load_space({"extends": "default", "base": {"batch": 32}}), dataset)
     assert given.example()[1].batch == 32
+
+
+@pytest.mark.quick
+def test_trials_of_an_own_backbone_get_larger_batches_beside_a_pretrained_one(dataset):
+    def factor(backbone, **changes):
+        space = fit_to_data(load_space({"extends": "default"} | changes), dataset)
+        point = space.complete({"backbone": backbone})
+        usual, trial = (
+            TrainSpec.of(*make(point), steps=9) for make in (space.design, space.trial_design)
+        )
+        assert space.for_retraining(trial) == usual
+        return trial.recipe["batch"] / usual.recipe["batch"]
+
+    assert (factor("own"), factor("mobilenetv4")) == (3, 1)
+    assert factor("own", axes={"backbone": ["own"]}) == factor("own", base={"batch": 32}) == 1
 
 
 @pytest.mark.quick

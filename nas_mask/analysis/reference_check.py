@@ -9,7 +9,6 @@ from nas_mask.analysis.published import PUBLISHED
 from nas_mask.analysis.results import Comparison, verdicts_on
 from nas_mask.analysis.verdicts import Verdict
 from nas_mask.base.progress import log
-from nas_mask.jobs.job import Job
 from nas_mask.models.presets import load_architecture
 from nas_mask.search.space import make_design
 from nas_mask.training.paper_recipes import paper_recipe
@@ -23,10 +22,10 @@ REQUIREMENTS = {
 }
 
 
-def retrained(winners: Mapping[str, Job], length: Length, teacher: bool) -> list[Contender]:
+def retrained(winners: Mapping[str, TrainSpec], length: Length, teacher: bool) -> list[Contender]:
     contenders = []
-    for name, job in winners.items():
-        architecture, recipe = make_design(job.spec.architecture | job.spec.recipe)
+    for name, trial in winners.items():
+        architecture, recipe = make_design(trial.architecture | trial.recipe)
         spec = TrainSpec.of(architecture, recipe, steps=length.steps_for(recipe))
         contenders.append(Contender(name, with_teacher(spec) if teacher else spec))
     return contenders

@@ -23,6 +23,7 @@ from nas_mask.jobs.job import Job, Result
 from nas_mask.jobs.launcher import Launcher
 from nas_mask.search.picking import pick_winners
 from nas_mask.search.run import COMPARISON_FILE, REPORT_FILE, Run
+from nas_mask.search.space import Space
 
 if TYPE_CHECKING:
     from nas_mask.analysis.given import GivenModel
@@ -108,8 +109,9 @@ def compare(
         check_target(target := options.target or opened.experiment.target)
         dataset = opened.dataset_here(data_source(data) if data else None)
         ranks = opened.experiment.gpus_per_trial
-        jobs = {record.number: record.job for record in opened.records()}
-        designs = {f"trial {entry.trial}": jobs[entry.trial] for entry in winners}
+        specs = {record.number: record.job.spec for record in opened.records()}
+        space = Space.parse(opened.experiment.space)
+        designs = {f"trial {own.trial}": space.for_retraining(specs[own.trial]) for own in winners}
         length = Length(len(dataset.split("train")), steps, epochs, ranks)
         contenders = reference_check.retrained(designs, length, teacher)
         pairs = reference_check.pair_up(contenders, presets, length, as_papers)

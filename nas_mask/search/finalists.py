@@ -13,6 +13,7 @@ from nas_mask.search.front import Entry, make_entry
 from nas_mask.search.length import search_seconds
 from nas_mask.search.node import Node
 from nas_mask.search.run import FINALISTS, Run
+from nas_mask.search.space import Space
 from nas_mask.search.trial import Record
 from nas_mask.training.recipe import Recipe
 from nas_mask.training.spec import TrainSpec
@@ -32,9 +33,9 @@ def train_finalists(
 ) -> list[Entry]:
     run, dataset, ranks = node.run, node.dataset, node.slots[0].ranks
     trials = {record.number: record for record in run.records()}
-    jobs = {}
+    space, jobs = Space.parse(run.experiment.space), {}
     for winner in winners:
-        spec = trials[winner.trial].job.spec.replace(
+        spec = space.for_retraining(trials[winner.trial].job.spec).replace(
             steps=None, ranks=ranks, dataset=DATASET_FILE, train_on="train"
         )
         if seconds:

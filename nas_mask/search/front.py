@@ -117,6 +117,22 @@ def front_of(run: Run, found: Sequence[Entry]) -> list[Entry]:
     return sorted(compress(found, kept), key=lambda e: e.latency_ms)
 
 
+def ranking_scores(run: Run) -> dict[int, float]:
+    """Of the complete trials, by number."""
+    results = {record.number: record.result for record in complete_trials(run)}
+    return {
+        n: run.ranking_score(own.accuracy) for n, own in results.items() if own and own.accuracy
+    }
+
+
+def contenders(run: Run, found: Sequence[Entry]) -> list[Entry]:
+    """The front, and the models that would be on it by their ranking scores. Fastest first."""
+    scores, measure = ranking_scores(run), run.experiment.measure
+    ranked = [own.model_copy(update={measure: scores[own.trial]}) for own in found]
+    numbers = {own.trial for own in (*front_of(run, found), *front_of(run, ranked))}
+    return sorted((own for own in found if own.trial in numbers), key=lambda e: e.latency_ms)
+
+
 def no_finished_model(run: Run) -> UserError:
     return UserError(f"{run.folder}: has no finished model yet; see nas-mask status")
 

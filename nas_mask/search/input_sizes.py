@@ -17,6 +17,9 @@ _OVERSHOOT = 1.43  # for tiny objects, the sizes within this factor of the large
 _FINE_HEAD_BELOW = 12  # pixels; smaller objects call for a level at stride 4
 _USUAL_FRAMES = 0.9  # this share of the frames loses no pixel to a rectangular input
 _STEP_PIXELS, _BATCHES = 16 * 160**2, (4, 16)
+# A step of a small backbone of our own takes a third as long as a pretrained one's. Finalists
+# train for equal times, so trials of equal steps and batches would be biased against it.
+_SCRATCH_BATCH = 3
 _CACHE_BYTES = 20 * 2**30  # of the decoded images at all sizes
 
 
@@ -57,7 +60,14 @@ def fit_to_data(space: Space, dataset: Dataset) -> Space:
         }
         for axis, conditions in space.when.items()
     }
-    return space.replace(axes=space.axes | {"size": sizes}, start=start, when=when, fit_size=False)
+    competes = space.pretrained_backbones() and all("batch" in own for own in sizes.values())
+    return space.replace(
+        axes=space.axes | {"size": sizes},
+        start=start,
+        when=when,
+        fit_size=False,
+        scratch_batch=_SCRATCH_BATCH if competes else 1,
+    )
 
 
 def _batch(space: Space, dataset: Dataset, shape: InputShape) -> Fields:

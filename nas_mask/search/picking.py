@@ -4,17 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nas_mask.base.errors import UserError
+from nas_mask.base.progress import log
 from nas_mask.search.front import (
     Entry,
+    contenders,
     costs,
     entries,
     finalists,
     front_of,
     make_entry,
     no_finished_model,
+    ranking_scores,
 )
 from nas_mask.search.pareto import knee
 from nas_mask.search.run import Run
+
+_LEAST_LEAD = 0.005  # in ranking score, to be preferred to a model with a higher mAP
 
 
 def pick_winners(
@@ -45,7 +50,11 @@ def pick_winners(
             f"the fastest takes {best[0].latency_ms:.2f} ms"
         )
     errors, latencies = costs(pool, [run.experiment.measure, "latency"]).T
-    first = pool[knee(-errors, latencies) if max_latency is None else int(errors.argmin())]
+    if max_latency is None:
+        first = pool[knee(-errors, latencies)]
+    else:
+        rivals = preferred or _within(contenders(run, found), max_latency)
+        first = _most_accurate(run, pool[int(errors.argmin())], rivals)
     return [first, *(entry for entry in preferred if entry is not first)]
 
 
@@ -68,6 +77,17 @@ def describe_weights(run: Run, chosen: Entry) -> str:
     shorter = [own.steps for own in finalized.values() if own.trial == chosen.trial]
     reason = f" (its finalist had only {shorter[0]:,})" if shorter else ""
     return f"trial {chosen.trial}, with the search's weights of {chosen.steps:,} steps{reason}"
+
+
+def _most_accurate(run: Run, leader: Entry, rivals: Sequence[Entry]) -> Entry:
+    """`leader` has the best mAP, which it may owe to luck on a few boxes."""
+    scores = ranking_scores(run)
+    best = max(rivals, key=lambda entry: scores[entry.trial])
+    if scores[best.trial] <= scores[leader.trial] + _LEAST_LEAD:
+        return leader
+    message = "Taking trial %d. Trial %d scores more only on classes with few selection boxes."
+    log.info(message, best.trial, leader.trial)
+    return best
 
 
 def _within(found: Sequence[Entry], max_latency: float | None) -> list[Entry]:

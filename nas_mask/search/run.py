@@ -17,8 +17,10 @@ from nas_mask.data.source import DataSource
 from nas_mask.deploy.timing import COMMAND_PREFIX
 from nas_mask.jobs.board import Board
 from nas_mask.jobs.job import RUN_FILE
+from nas_mask.metrics.scores import Accuracy
 from nas_mask.search.experiment import Experiment
-from nas_mask.search.records import RecordFolder, TrialIndex
+from nas_mask.search.ranking import ranking_score
+from nas_mask.search.records import RecordIndex
 from nas_mask.search.trial import Record, Trial
 
 SAMPLE_FILE, REPORT_FILE, COMPARISON_FILE = "sample.npz", "report.html", "comparison.json"
@@ -77,9 +79,7 @@ class Run:
             raise UserError(f"{folder}: is not a search's folder; it has no {RUN_FILE}")
         self.reload()
         self.board = Board(self.folder)
-        parents = (*SEARCH_JOBS, FINALISTS)
-        self._folders = {parent: RecordFolder(self.folder, parent) for parent in parents}
-        self._index = TrialIndex(self._folders[RUNGS], self._folders[TRIALS])
+        self._index = RecordIndex(self.folder, (RUNGS, TRIALS), self.ranking_score)
 
     def reload(self) -> None:
         self.settings = Settings.load(self.folder)
@@ -126,6 +126,16 @@ class Run:
         is_sample = self.searched_file == SAMPLE_FILE
         return Dataset.load(self.folder / SAMPLE_FILE) if is_sample else self.dataset
 
+    @cached_property
+    def _selection_boxes(self) -> dict[str, int]:
+        counts = self.searched.class_counts(self.searched.split("selection"))
+        return dict(zip(self.searched.classes, counts.tolist(), strict=True))
+
+    def ranking_score(self, accuracy: Accuracy) -> float:
+        """What a trial with that accuracy on the selection split is ranked by."""
+        boxes = self._selection_boxes if accuracy.per_class else {}
+        return ranking_score(accuracy, self.experiment.measure, boxes)
+
     def dataset_here(self, moved: DataSource | None = None) -> Dataset:
         """`dataset`, where its files lie now, after checking that they are still the same."""
         source = self.experiment.data.moved(moved) if moved else self.experiment.data
@@ -144,13 +154,13 @@ class Run:
 
     def records(self, parent: str = TRIALS) -> list[Record]:
         """Those in one folder, by number."""
-        return self._folders[parent].records()
+        return self._index.records(parent)
 
     def trials(self, superseded: bool = False) -> list[Trial]:
         """By number. The `superseded` are those from before the run's trials were lengthened."""
         timings = self.timings(self.experiment.target)
         calibration_ms = timings.calibration_ms if timings else None
-        every = self._index.trials(self.experiment.measure, calibration_ms)
+        every = self._index.trials(calibration_ms)
         return every if superseded else [own for own in every if self.is_current(own.latest)]
 
     def is_current(self, record: Record) -> bool:

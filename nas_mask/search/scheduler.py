@@ -134,7 +134,7 @@ class SearchScheduler:
     def _spec(self, choices: Choices) -> TrainSpec:
         experiment = self._run.experiment
         return TrainSpec.of(
-            *self._space.design(choices),
+            *self._space.trial_design(choices),
             seed=experiment.seed,
             steps=experiment.trial_steps,
             ranks=experiment.gpus_per_trial,

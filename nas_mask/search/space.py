@@ -8,6 +8,7 @@ from nas_mask.base.errors import UserError
 from nas_mask.base.values import Value
 from nas_mask.data.shape import InputShape
 from nas_mask.training.recipe import Recipe
+from nas_mask.training.spec import TrainSpec
 
 if TYPE_CHECKING:  # reading a run needs no torch
     from nas_mask.models.architecture import Architecture
@@ -44,6 +45,7 @@ class Space(Value):
     start: dict[str, Choices]  # tried first, in order
     max_params: int | None = None
     fit_size: bool = False  # whether the sizes are yet to be fitted to the data
+    scratch_batch: int = 1  # factor on the batch of a trial without pretrained weights
 
     def walk(self, choose: Chooser) -> Choices:
         choices: Choices = {}
@@ -69,6 +71,17 @@ class Space(Value):
         for axis, options in self.axes.items():
             fields |= options[choices[axis]] if axis in choices else {}
         return make_design(fields)
+
+    def trial_design(self, choices: Choices) -> tuple["Architecture", Recipe]:
+        """`design`, with the batch of a search's short trials."""
+        architecture, recipe = self.design(choices)
+        factor = 1 if architecture.pretrained else self.scratch_batch
+        return architecture, recipe.replace(batch=factor * recipe.batch) if factor > 1 else recipe
+
+    def for_retraining(self, trial: TrainSpec) -> TrainSpec:
+        """A trial's spec, with the batch of `design` again."""
+        factor = 1 if trial.architecture.get("pretrained") else self.scratch_batch
+        return trial.replace(recipe=trial.recipe | {"batch": trial.recipe["batch"] // factor})
 
     def example(self) -> tuple["Architecture", Recipe]:
         """The first starting point that is valid, else a seeded random one."""

@@ -1,10 +1,11 @@
 """A trial: one candidate of a search, and the jobs that have been spent on it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from nas_mask.jobs.job import MODEL_FILE, Job, Result
+from nas_mask.metrics.scores import Accuracy
 from nas_mask.search.space import Choices
 
 SHARED_NOISE = 0.75  # of the variance of the scores that the same weights get at several sizes
@@ -39,7 +40,7 @@ class Trial(NamedTuple):
     number: int
     choices: Choices
     costs: dict[str, float]  # latency, params and macs, as far as they are measured
-    scores: dict[int, float]  # at each rung that it has trained to
+    scores: dict[int, float]  # its ranking score, at each rung that it has trained to
     reached: int | None  # the highest rung that it has finished
     sent_to: int  # the highest rung that it has been sent to
     failed: bool = False
@@ -47,7 +48,12 @@ class Trial(NamedTuple):
     weights_of: int | None = None
 
     @classmethod
-    def of(cls, records: Sequence[Record], measure: str, calibration_ms: float | None) -> "Trial":
+    def of(
+        cls,
+        records: Sequence[Record],
+        score: Callable[[Accuracy], float],
+        calibration_ms: float | None,
+    ) -> "Trial":
         costs: dict[str, float] = {}
         if first := records[0].result:
             latency = first.timing and first.timing.at_calibration(calibration_ms or 1)
@@ -58,7 +64,7 @@ class Trial(NamedTuple):
             number=records[0].number,
             choices=records[0].job.choices,
             costs=costs,
-            scores={n: getattr(own.accuracy, measure) for n, own in done.items() if own.accuracy},
+            scores={n: score(own.accuracy) for n, own in done.items() if own.accuracy},
             reached=max(done, default=None),
             sent_to=records[-1].job.steps,
             failed=records[-1].state == "failed",

@@ -2,8 +2,8 @@
 
 Usage: yardsticks.py OUT DATASET [SPEEDUP ...]    By default 3 (6 on masks-voc) and 1.
 
-It runs `search --time 30m`, unless OUT/DATASET/run exists. For each speed-up, the model with the
-best selection score among those that fast is finalized and exported; val is scored only then.
+It runs `search --time 30m`, unless OUT/DATASET/run exists. Each speed-up becomes the largest
+--max-latency that keeps to it, whose pick is finalized and exported; val is scored only then.
 Times are end to end, in ONNX Runtime on one thread, in one pass. Without peer.py's file in OUT,
 the YOLO is timed untrained, which spares it NMS, and has no score. The same command resumes.
 The figures also go to OUT/DATASET.json, which yardsticks_plot.py draws.
@@ -11,6 +11,7 @@ The figures also go to OUT/DATASET.json, which yardsticks_plot.py draws.
 
 import json
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 from common import DATA, YARDSTICKS, ours, peer, say, say_hardware
@@ -19,7 +20,8 @@ from curves import score
 from nas_mask.deploy.benchmark import load_for_timing, sample_images, time_detectors
 from nas_mask.deploy.detector import Detector
 from nas_mask.models.checkpoint import Model
-from nas_mask.search.front import front
+from nas_mask.search.front import contenders, entries
+from nas_mask.search.picking import pick_winners
 from nas_mask.search.run import Run
 
 _, out, name, *wanted = sys.argv
@@ -28,7 +30,7 @@ say_hardware()
 if not (folder / "run").exists():
     ours("search", DATA / name, "--out", folder / "run", "--time", "30m")
 run, trained = Run(folder / "run"), folder / "fit/weights/last.onnx"
-images, best = sample_images(run.dataset, "val"), front(run)
+images, best = sample_images(run.dataset, "val"), contenders(run, entries(run))
 
 
 def rival_for(size):
@@ -56,8 +58,9 @@ for entry, (ms, ratio) in zip(best, timed, strict=True):
     kept["front"].append({"trial": entry.trial, "ms": ms, "speedup": ratio})
     say(**kept["front"][-1], selection=entry.map, size=entry.size, weights_of=entry.owner)
 for least in map(float, wanted or (6 if name == "masks-voc" else 3, 1)):
-    fast = [entry for entry, (_, ratio) in zip(best, timed, strict=True) if ratio >= least]
-    trial = max(fast, key=lambda entry: entry.map).trial
+    fast = list(takewhile(least.__le__, (ratio for _, ratio in timed)))
+    limit = best[len(fast) - 1].latency_ms
+    trial = pick_winners(run, max_latency=limit, prefer_finalists=False)[0].trial
     ours("finalize", run.folder, "--trial", trial)
     exported = ours("export", run.folder, "--trial", trial, "--out", folder / str(trial))[0]["onnx"]
     ((ms, ratio),) = speedups([Detector.load(exported["path"], threads=1)])
