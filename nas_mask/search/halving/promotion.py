@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
 from nas_mask.data.sampling import PLAN_STEPS
 from nas_mask.search.halving.forecast import forecast
+from nas_mask.search.pareto import non_dominated
 from nas_mask.search.trial import Trial
 
 _RUNG_SHARE = 1 / 8
@@ -15,7 +17,7 @@ PROMOTED_ONE_IN = 2  # from the trained rung
 _FEWEST_SCREENED, _MOST_SCREENED, _STEPS_PER_SCREENED = 3, 12, 80
 # After so many, few are screened out, or a cluster would queue for the run's lock.
 _SCREENED_STRICTLY = 1200
-_MOST_WAITING = 200
+_MOST_FORECAST = 200  # of those waiting, and of those ahead of them
 WORTH_SHIPPING = 0.8  # as a share of the best accuracy
 _LEAST_GAIN, _PATIENCE = 0.007, 2
 _GENEROSITY = 0.25  # people pick by the first cost, so most limits on the others are loose
@@ -59,12 +61,24 @@ def next_to_promote(
         earned = len(passed) // PROMOTED_ONE_IN if rung else _screened_in(len(passed), rungs[-1])
         sent = len(passed) - len(waiting)
         if waiting and (last_ones or sent < earned):
-            waiting = waiting[-_MOST_WAITING:]
+            waiting = waiting[-_MOST_FORECAST:]
             ahead = [own for own in candidates if own.sent_to > rung and not own.failed]
-            gains = promise(candidates, waiting, ahead, limits)
+            gains = promise(candidates, waiting, _rivals(ahead, rungs[-1], limits), limits)
             if last_ones or not rung or gains.max() >= _LEAST_GAIN or sent < earned // _PATIENCE:
                 return waiting[int(np.argmax(gains))]
     return None
+
+
+def finished_front(trials: Sequence[Trial], steps: int, costs: Collection[str]) -> list[Trial]:
+    """Of those scored after so many `steps`, the ones that no other beats in score and `costs`."""
+    finished = [own for own in trials if steps in own.scores]
+    rows = [[-own.scores[steps], *(own.costs[name] for name in costs)] for own in finished]
+    return list(compress(finished, non_dominated(np.array(rows))))
+
+
+def _rivals(ahead: Sequence[Trial], steps: int, limits: Limits) -> list[Trial]:
+    """The latest, and the best of the earlier ones, so that a large run decides as quickly."""
+    return [*finished_front(ahead[:-_MOST_FORECAST], steps, limits), *ahead[-_MOST_FORECAST:]]
 
 
 def promise(

@@ -1,19 +1,16 @@
 """Turns halving's decisions into jobs."""
 
 from collections.abc import Sequence
-from itertools import compress
-
-import numpy as np
 
 from nas_mask.search.halving.affordability import affordable_macs
 from nas_mask.search.halving.promotion import (
     WORTH_SHIPPING,
+    finished_front,
     next_to_promote,
     rung_steps,
     screened_one_in,
 )
 from nas_mask.search.halving.sizes import nearby_sizes, within_latency
-from nas_mask.search.pareto import non_dominated
 from nas_mask.search.run import RUNGS, TRIALS
 from nas_mask.search.scheduler import SearchScheduler
 from nas_mask.search.trial import Trial
@@ -99,13 +96,10 @@ class HalvingScheduler(SearchScheduler):
 
     def _front(self, trials: Sequence[Trial]) -> list[Trial]:
         """The part of it that is worth shipping."""
-        full, costs = self._rungs()[-1], self._cost_limits()
-        finished = [own for own in trials if full in own.scores]
-        least = WORTH_SHIPPING * max((own.scores[full] for own in finished), default=0)
-        finished = [own for own in finished if own.scores[full] >= least]
-        rows = [[-own.scores[full], *(own.costs[name] for name in costs)] for own in finished]
-        kept = non_dominated(np.array(rows))
-        return list(compress(finished, kept))
+        full = self._rungs()[-1]
+        front = finished_front(trials, full, self._cost_limits())
+        least = WORTH_SHIPPING * max((own.scores[full] for own in front), default=0)
+        return [own for own in front if own.scores[full] >= least]
 
     def _promote(self, trial: Trial) -> bool:
         lower = self._rungs()[:-1]
