@@ -98,7 +98,7 @@ def test_a_later_version_resumes_it_and_repeats_nothing(old, later_version):
     trials = opened.trials()
     assert "novelty" in trials[-1].latest.job.spec.recipe
     assert len({tuple(trial.choices.items()) for trial in trials}) == len(trials)
-    assert api.status(run).trials.complete == 4 and read_json(run / "run.json")["format"] == 4
+    assert api.status(run).trials.complete == 4 and read_json(run / "run.json")["format"] == 5
     assert all(path.read_bytes() == content for path, content in kept.items())
     rows = (run / "trials/0002/metrics.csv").read_text().splitlines()[1:]
     assert log and [row.rstrip(",") for row in rows[: len(log)]] == [r.rstrip(",") for r in log]
