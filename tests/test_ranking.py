@@ -5,7 +5,7 @@ import pytest
 
 from nas_mask import api
 from nas_mask.metrics.scores import Accuracy
-from nas_mask.search import ranking
+from nas_mask.search import ranking, retention
 from nas_mask.search.front import contenders, entries, front
 from nas_mask.search.picking import pick_winners
 from nas_mask.search.ranking import ranking_score
@@ -64,3 +64,11 @@ def test_a_model_that_leads_on_a_scarce_class_alone_is_passed_over(run, monkeypa
     assert all(own.retimed for own in contenders(opened, entries(opened)))
     (finalist,) = api.finalize(run, max_latency=1e3, steps=2)
     assert finalist.trial == sound.number
+
+    monkeypatch.setattr(retention, "KEPT_CHECKPOINTS", 1)
+    opened.save_timings(opened.timings("onnx-cpu").replace(latency_ms={}))
+    retention.remove_useless_weights(opened)
+    kept = [own.number for own in opened.records() if (run / own.checkpoint).exists()]
+    assert kept == [lucky.number, sound.number]
+    (run / sound.checkpoint).unlink()
+    assert pick_winners(opened, max_latency=1e3, prefer_finalists=False)[0].trial == lucky.number

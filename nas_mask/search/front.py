@@ -119,7 +119,7 @@ def front_of(run: Run, found: Sequence[Entry]) -> list[Entry]:
 
 def ranking_scores(run: Run) -> dict[int, float]:
     """Of the complete trials, by number."""
-    results = {record.number: record.result for record in complete_trials(run)}
+    results = {record.number: record.result for record in run.records()}
     return {
         n: run.ranking_score(own.accuracy) for n, own in results.items() if own and own.accuracy
     }

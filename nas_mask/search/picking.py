@@ -53,7 +53,8 @@ def pick_winners(
     if max_latency is None:
         first = pool[knee(-errors, latencies)]
     else:
-        rivals = preferred or _within(contenders(run, found), max_latency)
+        kept = [own for own in contenders(run, found) if Path(own.checkpoint).exists()]
+        rivals = preferred or _within(kept, max_latency)
         first = _most_accurate(run, pool[int(errors.argmin())], rivals)
     return [first, *(entry for entry in preferred if entry is not first)]
 
@@ -82,7 +83,7 @@ def describe_weights(run: Run, chosen: Entry) -> str:
 def _most_accurate(run: Run, leader: Entry, rivals: Sequence[Entry]) -> Entry:
     """`leader` has the best mAP, which it may owe to luck on a few boxes."""
     scores = ranking_scores(run)
-    best = max(rivals, key=lambda entry: scores[entry.trial])
+    best = max([leader, *rivals], key=lambda entry: scores[entry.trial])
     if scores[best.trial] <= scores[leader.trial] + _LEAST_LEAD:
         return leader
     message = "Taking trial %d. Trial %d scores more only on classes with few selection boxes."

@@ -4,7 +4,7 @@ import numpy as np
 
 from nas_mask.jobs.job import MODEL_FILE, STATE_FILE, Job, Result
 from nas_mask.metrics.stored import DETECTIONS_FILE
-from nas_mask.search.front import complete_trials, costs, make_entry
+from nas_mask.search.front import complete_trials, contenders, costs, make_entry
 from nas_mask.search.pareto import best_layers
 from nas_mask.search.run import Run
 
@@ -36,6 +36,7 @@ def remove_useless_weights(run: Run) -> None:
         return
     wanted = {number for own in run.all_timings() for number in own.latency_ms}
     found = [make_entry(run, record, record, timings) for record in records]
+    wanted |= {own.trial for own in contenders(run, found)}
     kept = best_layers(costs(found, run.experiment.objectives), KEPT_CHECKPOINTS)
     for place in np.flatnonzero(~kept):
         for file in (MODEL_FILE, DETECTIONS_FILE) if records[place].number not in wanted else ():

@@ -45,7 +45,7 @@ class Space(Value):
     start: dict[str, Choices]  # tried first, in order
     max_params: int | None = None
     fit_size: bool = False  # whether the sizes are yet to be fitted to the data
-    scratch_batch: int = 1  # factor on the batch of a trial without pretrained weights
+    scratch_batch: int = 1  # factor on the batch of a trial with a backbone of our own
 
     def walk(self, choose: Chooser) -> Choices:
         choices: Choices = {}
@@ -75,12 +75,12 @@ class Space(Value):
     def trial_design(self, choices: Choices) -> tuple["Architecture", Recipe]:
         """`design`, with the batch of a search's short trials."""
         architecture, recipe = self.design(choices)
-        factor = 1 if architecture.pretrained else self.scratch_batch
+        factor = 1 if architecture.timm else self.scratch_batch
         return architecture, recipe.replace(batch=factor * recipe.batch) if factor > 1 else recipe
 
     def for_retraining(self, trial: TrainSpec) -> TrainSpec:
         """A trial's spec, with the batch of `design` again."""
-        factor = 1 if trial.architecture.get("pretrained") else self.scratch_batch
+        factor = 1 if trial.architecture.get("timm") else self.scratch_batch
         return trial.replace(recipe=trial.recipe | {"batch": trial.recipe["batch"] // factor})
 
     def example(self) -> tuple["Architecture", Recipe]:
