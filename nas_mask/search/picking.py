@@ -53,8 +53,11 @@ def pick_winners(
     if max_latency is None:
         first = pool[knee(-errors, latencies)]
     else:
-        kept = [own for own in contenders(run, found) if Path(own.checkpoint).exists()]
-        rivals = preferred or _within(kept, max_latency)
+        rivals = preferred or [
+            own
+            for own in _within(contenders(run, found), max_latency)
+            if Path(own.checkpoint).exists()
+        ]
         first = _most_accurate(run, pool[int(errors.argmin())], rivals)
     return [first, *(entry for entry in preferred if entry is not first)]
 

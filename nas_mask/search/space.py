@@ -75,13 +75,16 @@ class Space(Value):
     def trial_design(self, choices: Choices) -> tuple["Architecture", Recipe]:
         """`design`, with the batch of a search's short trials."""
         architecture, recipe = self.design(choices)
-        factor = 1 if architecture.timm else self.scratch_batch
+        factor = self._batch_factor(architecture.timm)
         return architecture, recipe.replace(batch=factor * recipe.batch) if factor > 1 else recipe
 
     def for_retraining(self, trial: TrainSpec) -> TrainSpec:
         """A trial's spec, with the batch of `design` again."""
-        factor = 1 if trial.architecture.get("timm") else self.scratch_batch
+        factor = self._batch_factor(trial.architecture.get("timm"))
         return trial.replace(recipe=trial.recipe | {"batch": trial.recipe["batch"] // factor})
+
+    def _batch_factor(self, timm: str | None) -> int:
+        return 1 if timm else self.scratch_batch
 
     def example(self) -> tuple["Architecture", Recipe]:
         """The first starting point that is valid, else a seeded random one."""

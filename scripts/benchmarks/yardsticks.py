@@ -11,7 +11,6 @@ The figures also go to OUT/DATASET.json, which yardsticks_plot.py draws.
 
 import json
 import sys
-from itertools import takewhile
 from pathlib import Path
 
 from common import DATA, YARDSTICKS, ours, peer, say, say_hardware
@@ -58,8 +57,8 @@ for entry, (ms, ratio) in zip(best, timed, strict=True):
     kept["front"].append({"trial": entry.trial, "ms": ms, "speedup": ratio})
     say(**kept["front"][-1], selection=entry.map, size=entry.size, weights_of=entry.owner)
 for least in map(float, wanted or (6 if name == "masks-voc" else 3, 1)):
-    fast = list(takewhile(least.__le__, (ratio for _, ratio in timed)))
-    limit = best[len(fast) - 1].latency_ms
+    too_slow = min((n for n, (_, ratio) in enumerate(timed) if ratio < least), default=len(best))
+    limit = max(entry.latency_ms for entry in best[:too_slow])
     trial = pick_winners(run, max_latency=limit, prefer_finalists=False)[0].trial
     ours("finalize", run.folder, "--trial", trial)
     exported = ours("export", run.folder, "--trial", trial, "--out", folder / str(trial))[0]["onnx"]
