@@ -12,10 +12,14 @@ from torchmetrics.functional import kendall_rank_corrcoef
 
 from nas_mask import api
 from nas_mask.analysis.reliability import agreement
+from nas_mask.data.dataset import DATASET_FILE
+from nas_mask.jobs import runner
+from nas_mask.jobs.job import Result
 from nas_mask.models.checkpoint import Model
 from nas_mask.search import retention
 from nas_mask.search.front import entries
 from nas_mask.search.run import REPEATS, RUNGS, Run
+from nas_mask.training.placement import Placement
 
 STEPS, TRIALS = 128, 7
 STARTS = {
@@ -80,6 +84,18 @@ def test_a_promoted_trial_goes_on_from_its_rung_to_the_weights_of_an_unbroken_on
     assert (halved / full.name / "metrics.csv").read_text().startswith(log)
     wanted = weights(tmp_path / unbroken.checkpoint)
     assert all(torch.equal(wanted[k], own) for k, own in weights(halved / full.checkpoint).items())
+
+
+def test_a_rung_is_scored_on_a_sample_of_a_large_split(halved, tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "_FEWEST_RUNG_IMAGES", 5)
+    monkeypatch.setattr(runner, "_RUNG_IMAGES_PER_STEP", 0)
+    _, rung, full = Run(halved).trials()[0].records
+    shutil.copy(halved / DATASET_FILE, tmp_path)
+    for name, job in (("rung", rung.job), ("full", full.job.replace(continues="rung"))):
+        job.save(tmp_path / name)
+        runner.JobRunner(tmp_path, tmp_path / name, Placement()).run()
+    assert Result.load(tmp_path / "rung").accuracy.images == 5 < rung.result.accuracy.images
+    assert Result.load(tmp_path / "full").accuracy == full.result.accuracy
 
 
 def test_a_small_space_is_trained_to_the_end_even_without_saved_states(

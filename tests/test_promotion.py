@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from nas_mask.jobs.job import Result
-from nas_mask.search.halving.affordability import affordable_macs
+from nas_mask.jobs.job import Job, Result
+from nas_mask.search.halving.affordability import affordable
 from nas_mask.search.halving.forecast import forecast
 from nas_mask.search.halving.promotion import next_to_promote, rung_steps, screened_one_in
 from nas_mask.search.trial import Record, Trial
@@ -93,15 +93,22 @@ def test_a_fast_model_that_is_far_too_weak_to_ship_waits():
 
 
 def test_the_budget_bounds_the_networks_by_the_best_pace_seen():
-    def timed(latency, seconds):
-        result = Result(state="complete", finished=0, steps=128, seconds=seconds)
-        return model(0, latency, 0.1)._replace(records=(Record(0, "", None, result),))
+    def timed(number, latency, batch, seconds=0):
+        job = Job(spec={"architecture": {}, "recipe": {"batch": batch}})
+        result = Result(state="complete", finished=0, steps=128 * bool(seconds), seconds=seconds)
+        trial = model(number, latency, *[0.1] * bool(seconds))
+        return trial._replace(records=(Record(number, "", job, result),))
 
-    # 100 MMACs take 100 s in full, so a sixth of 30 minutes pays for 300.
-    assert affordable_macs([timed(1, 12.8)], 1000, 1800) == pytest.approx(3e8)
-    assert affordable_macs([timed(1, 12.8), timed(2, 12.8)], 1000, 1800) == pytest.approx(6e8)
-    assert affordable_macs([timed(1, 12.8)], 1000, None) == math.inf
-    assert affordable_macs([model(0, 1)], 1000, 1800) == math.inf
+    def numbers(*trained, budget=1800):
+        waiting = [timed(0, 2.9, 8), timed(1, 3.1, 8), timed(2, 2.9, 24), timed(3, 0.9, 24)]
+        return [own.number for own in affordable([*waiting, *trained], 1000, budget)]
+
+    # 100 MMACs take 100 s in full, so a sixth of 30 minutes pays for 300 at that batch.
+    assert numbers(timed(4, 1, 8, 12.8)) == [0, 3, 4]
+    assert numbers(timed(4, 1, 8, 12.8), timed(5, 9, 8, 999)) == [0, 3, 4, 5]
+    assert numbers(timed(4, 1, 8, 12.8), timed(5, 2, 8, 12.8)) == [0, 1, 3, 4, 5]
+    assert numbers(timed(4, 1, 8, 12.8), budget=None) == [0, 1, 2, 3, 4]
+    assert numbers() == [0, 1, 2, 3]
 
 
 def test_of_two_that_are_not_dominated_the_one_in_a_gap_goes_first():

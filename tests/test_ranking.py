@@ -6,7 +6,7 @@ import pytest
 from nas_mask import api
 from nas_mask.metrics.scores import Accuracy
 from nas_mask.search import ranking, retention
-from nas_mask.search.front import contenders, entries, front
+from nas_mask.search.front import entries, front, leaders
 from nas_mask.search.picking import pick_winners
 from nas_mask.search.ranking import ranking_score
 from nas_mask.search.retiming import retime_front
@@ -61,7 +61,7 @@ def test_a_model_that_leads_on_a_scarce_class_alone_is_passed_over(run, monkeypa
     assert f"Taking trial {sound.number}" in said.text
     assert pick_winners(opened, max_latency=1.5 + lucky.number)[0].trial == lucky.number
     retime_front(opened)
-    assert all(own.retimed for own in contenders(opened, entries(opened)))
+    assert all(own.retimed for own in leaders(opened, entries(opened)))
     (finalist,) = api.finalize(run, max_latency=1e3, steps=2)
     assert finalist.trial == sound.number
 

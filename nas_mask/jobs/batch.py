@@ -17,6 +17,8 @@ class OutOfTimeError(UserError):
 
 
 class _FixedScheduler:
+    supplies_others = False
+
     def __init__(self, board: Board, names: tuple[str, ...]) -> None:
         self._board, self.prefixes = board, names
         self._finished: set[str] = set()
@@ -26,6 +28,9 @@ class _FixedScheduler:
 
     def extend(self) -> bool:
         return False
+
+    def supply(self) -> None:
+        """All were posted at the start."""
 
     def settle(self, job: str, result: Result) -> None:
         """The results stay in their folders."""

@@ -52,6 +52,9 @@ class Lease:
     pid: int = 0
     crashes: int = 0
 
+    def suits(self, prefixes: tuple[str, ...], ranks: int) -> bool:
+        return self.job.startswith(prefixes) and self.ranks == ranks
+
 
 class Board:
     def __init__(self, root: Path) -> None:
@@ -80,25 +83,29 @@ class Board:
         return exists_now(self.root / name / RESULT_FILE)
 
     def leases(self) -> list[Lease]:
-        names = sorted(name for name in list_now(self.folder) if not name.startswith("."))
-        found = (self._read(self.folder / name) for name in names)
-        return [own[0] for own in found if own]
+        return [lease for lease, _ in self._heartbeats()]
 
-    def is_held(self, lease: Lease) -> bool:
-        if not lease.holder or (lease.space == self._space and not _is_alive(lease.pid)):
-            return False
-        current = self._read(self._path(lease.job))
-        return current is not None and self.now() - current[1] < lease_seconds()
+    def held(self) -> list[Lease]:
+        """The leases of workers that are alive."""
+        now = self.now()
+        return [lease for lease, beat in self._heartbeats() if self._is_held(lease, now - beat)]
 
     def offered(self, prefixes: tuple[str, ...], ranks: int) -> list[Lease]:
         """The open jobs that a worker with slots of `ranks` ranks may do."""
-        return [n for n in self.leases() if n.job.startswith(prefixes) and n.ranks == ranks]
+        return [lease for lease in self.leases() if lease.suits(prefixes, ranks)]
+
+    def unclaimed(self, prefixes: tuple[str, ...], ranks: int) -> Iterator[Lease]:
+        """Those of `offered` that nobody holds, or whose holder has died."""
+        now = self.now()
+        for lease, beat in self._heartbeats():
+            if lease.suits(prefixes, ranks) and not self._is_held(lease, now - beat):
+                yield lease
 
     def claim(self, prefixes: tuple[str, ...], ranks: int) -> Lease | None:
-        """Takes a job that nobody holds, or whose holder has died. Call it under the lock."""
-        for lease in self.offered(prefixes, ranks):
+        """Takes the first of `unclaimed`. Call it under the lock."""
+        for lease in self.unclaimed(prefixes, ranks):
             # In this order: once the old fence is gone, no result can appear any more.
-            if self.is_held(lease) or not self._remove_fences(lease.job):
+            if not self._remove_fences(lease.job):
                 continue
             if self.is_finished(lease.job):
                 self.close(lease.job)
@@ -156,6 +163,15 @@ class Board:
             return retrying(clock.stat).st_mtime
         except OSError:  # a run that we may only read
             return time.time()
+
+    def _heartbeats(self) -> Iterator[tuple[Lease, float]]:
+        names = sorted(name for name in list_now(self.folder) if not name.startswith("."))
+        return filter(None, (self._read(self.folder / name) for name in names))
+
+    def _is_held(self, lease: Lease, silence: float) -> bool:
+        if not lease.holder or silence >= lease_seconds():
+            return False
+        return lease.space != self._space or _is_alive(lease.pid)
 
     def _promise(self) -> FileLock:
         return FileLock(self.root / ".more.lock", mode=0o666)

@@ -62,12 +62,16 @@ class PaceMeter:
 
     def close(self) -> None:
         """Removes this worker's note, and those of workers that were killed."""
-        folder = self._board.folder
         with suppress(OSError):
             self._path.unlink(missing_ok=True)
-            for path in (folder / name for name in list_now(folder) if name.startswith(_PREFIX)):
-                if path.stat().st_mtime < self._board.now() - lease_seconds():
+            for path, is_fresh in _notes(self._board).items():
+                if not is_fresh:
                     path.unlink()
+
+
+def count_workers(board: Board) -> int:
+    """Those that are alive, and have been at work for a few seconds."""
+    return sum(_notes(board).values())
 
 
 def pace_of(board: Board, host: str, pid: int) -> Pace:
@@ -75,6 +79,16 @@ def pace_of(board: Board, host: str, pid: int) -> Pace:
     with suppress(UserError):
         return Pace.parse(read_json(_path(board, host, pid)))
     return Pace()
+
+
+def _notes(board: Board) -> dict[Path, bool]:
+    """Each worker's note, and whether it is fresh."""
+    notes, oldest = {}, board.now() - lease_seconds()
+    for name in list_now(board.folder):
+        if name.startswith(_PREFIX):
+            with suppress(OSError):  # its worker has just left
+                notes[board.folder / name] = (board.folder / name).stat().st_mtime >= oldest
+    return notes
 
 
 def _path(board: Board, host: str, pid: int) -> Path:

@@ -6,7 +6,7 @@ import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +42,10 @@ from nas_mask.training.fitting import fit
 from nas_mask.training.hardware import is_device_fault
 from nas_mask.training.module import DetectorModule
 from nas_mask.training.placement import Placement
+from nas_mask.training.scoring import fixed_sample
 
 TRAINING_OUTPUT = "training"
+_FEWEST_RUNG_IMAGES, _RUNG_IMAGES_PER_STEP = 128, 2
 Facts = dict[str, Any]  # the fields of the result, as they become known
 
 
@@ -124,6 +126,8 @@ class JobRunner:
                 facts.update(state="complete")
         if job.kind in ("measure", "resized"):
             return
+        if job.kind == "rung":
+            dataset = _with_rung_sample(dataset, job)
         # No callback may steer by the test split. A comparison has none, and needs its own curve.
         curve_on = "val" if job.score_on == "test" and not job.detailed else job.score_on
         module = (ComparedModule if job.detailed else DetectorModule)(
@@ -229,6 +233,13 @@ class JobRunner:
         if self.placement.device == "cuda":
             return f"{self.placement.ranks} x {torch.cuda.get_device_name()}"
         return f"{self.placement.ranks * torch.get_num_threads()} threads of {processor_name()}"
+
+
+def _with_rung_sample(dataset: Dataset, job: Job) -> Dataset:
+    """Scoring a whole split could take longer than the rung's few steps."""
+    count = max(_FEWEST_RUNG_IMAGES, _RUNG_IMAGES_PER_STEP * job.steps)
+    sample = fixed_sample(dataset, dataset.split(job.score_on), count)
+    return replace(dataset, splits={**dataset.splits, job.score_on: sample})
 
 
 def _too_coarse(job: Job, dataset: Dataset, architecture: Architecture) -> str | None:

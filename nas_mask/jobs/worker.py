@@ -33,15 +33,22 @@ _MORE_CAUTION, _LESS_CAUTION = 1.5, 0.95
 
 
 class Scheduler(Protocol):
-    """What there is to do. The worker holds the run's lock around `extend` and `settle`."""
+    """What there is to do. The worker holds the run's lock around all but `catch_up`."""
 
     prefixes: tuple[str, ...]  # of the jobs that this worker takes
+
+    @property
+    def supplies_others(self) -> bool:
+        """Whether `supply` is due even while this worker's slots are full."""
 
     def catch_up(self) -> None:
         """Reads what other workers have done, so that less is left to do under the lock."""
 
     def extend(self) -> bool:
         """Posts new jobs, if there should be any."""
+
+    def supply(self) -> None:
+        """Posts jobs in advance, if other workers rely on this one for them."""
 
     def settle(self, job: str, result: Result) -> None:
         """Hears of a job that this worker finished."""
@@ -123,7 +130,8 @@ class Worker:
             self._admit()
             ended = [n for n, own in self._running.items() if own.process.exit is not None]
             has_room = self._launcher.ready and len(self._running) < len(self._slots)
-            if ended or (has_room and time.monotonic() > looked + _IDLE_SECONDS):
+            is_due = time.monotonic() > looked + _IDLE_SECONDS
+            if ended or (is_due and (has_room or scheduler.supplies_others)):
                 if time.monotonic() > caught_up + _CATCH_UP_SECONDS:
                     scheduler.catch_up()
                     caught_up = time.monotonic()
@@ -132,6 +140,8 @@ class Worker:
                         for number in ended:
                             self._collect(self._running.pop(number), scheduler)
                         self._fill(scheduler, over)
+                        if not over():
+                            scheduler.supply()
                         if not self._running and scheduler.is_done():
                             return
                     looked = time.monotonic()

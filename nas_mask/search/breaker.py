@@ -20,7 +20,9 @@ class CircuitBreaker:
         streak[result.state] += 1
         if result.state == "complete":
             streak.clear()
-        elif streak["failed"] >= (_FAILURES_LATER if complete_trials(run) else _FAILURES_AT_START):
+        elif streak["failed"] >= _FAILURES_AT_START and (
+            streak["failed"] >= _FAILURES_LATER or not complete_trials(run)
+        ):
             raise UserError(
                 f"the search stopped: {streak['failed']} trials in a row failed. "
                 f"The last: {result.cause}"

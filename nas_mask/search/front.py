@@ -125,7 +125,7 @@ def ranking_scores(run: Run) -> dict[int, float]:
     }
 
 
-def contenders(run: Run, found: Sequence[Entry]) -> list[Entry]:
+def leaders(run: Run, found: Sequence[Entry]) -> list[Entry]:
     """The front, and the models that would be on it by their ranking scores. Fastest first."""
     scores, measure = ranking_scores(run), run.experiment.measure
     ranked = [own.model_copy(update={measure: scores[own.trial]}) for own in found]

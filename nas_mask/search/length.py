@@ -63,7 +63,7 @@ def search_seconds(run: Run) -> float:
 
 
 def is_idle(run: Run) -> bool:
-    return not any(map(run.board.is_held, run.board.leases()))
+    return not run.board.held()
 
 
 def lengthen(run: Run, steps: int, derived: bool) -> None:

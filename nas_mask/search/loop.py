@@ -3,6 +3,7 @@
 import math
 import time
 
+import numpy as np
 from optuna.samplers import BaseSampler
 
 from nas_mask.base.progress import Progress
@@ -18,7 +19,8 @@ from nas_mask.search.scheduler import SearchScheduler
 from nas_mask.search.space import Space
 from nas_mask.search.status import status_of
 
-_REFRESH_SECONDS = 1.0
+_REFRESH_SECONDS = (1.0, 30.0)  # a large run takes longer to read, so it is read less often
+_REFRESH_SHARE = 0.05  # of the time
 _CLOSING_SECONDS = 6.5  # for saving and for the report
 
 
@@ -63,18 +65,19 @@ class _SearchProgress:
 
     def __init__(self, node: Node, deadline: float) -> None:
         self._node, self._began, self._deadline = node, time.time(), deadline
-        self._refreshed = self._closing = 0.0
+        self._due = self._closing = 0.0
         self._done_before: int | None = None
 
     def stop_time(self) -> float:
         return self._deadline - _CLOSING_SECONDS - self._closing
 
     def tick(self, running: dict[str, float]) -> None:
-        if (now := time.time()) < self._refreshed + _REFRESH_SECONDS:
+        if (now := time.time()) < self._due:
             return
         run, spent, left = self._node.run, now - self._began, self._deadline - now
         found, counts, wanted = entries(run), status_of(run).trials, run.budget.trials
-        self._refreshed, self._closing = now, pass_seconds(run, found)
+        self._closing = pass_seconds(run, found)
+        self._due = now + np.clip((time.time() - now) / _REFRESH_SHARE, *_REFRESH_SECONDS)
         if self._done_before is None:
             self._done_before = counts.complete
         done = spent / (spent + left) if left > 0 else 1
@@ -82,7 +85,6 @@ class _SearchProgress:
         if wanted and (trained := counts.complete + under_way) > self._done_before:
             done = max(done, trained / wanted)
             left = min(left, spent * (wanted - trained) / (trained - self._done_before))
-        states = [f"{count} {state}" for state, count in counts.to_json().items() if count]
-        summary = "trials: " + (", ".join(states) or "starting")
+        summary = f"trials: {counts.summary or 'starting'}"
         seconds_left = left if math.isfinite(left) else None
         self._node.watch(Progress(summary, min(1, done), seconds_left, front_of(run, found)))

@@ -7,11 +7,11 @@ from nas_mask.base.errors import UserError
 from nas_mask.base.progress import log
 from nas_mask.search.front import (
     Entry,
-    contenders,
     costs,
     entries,
     finalists,
     front_of,
+    leaders,
     make_entry,
     no_finished_model,
     ranking_scores,
@@ -55,7 +55,7 @@ def pick_winners(
     else:
         rivals = preferred or [
             own
-            for own in _within(contenders(run, found), max_latency)
+            for own in _within(leaders(run, found), max_latency)
             if Path(own.checkpoint).exists()
         ]
         first = _most_accurate(run, pool[int(errors.argmin())], rivals)

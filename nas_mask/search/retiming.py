@@ -9,7 +9,7 @@ from nas_mask.deploy.targets import time_networks
 from nas_mask.jobs.measuring import time_smallest
 from nas_mask.models.architecture import Architecture
 from nas_mask.models.network import Network
-from nas_mask.search.front import Entry, complete_trials, contenders, costs, make_entry
+from nas_mask.search.front import Entry, complete_trials, costs, leaders, make_entry
 from nas_mask.search.pareto import best_layers
 from nas_mask.search.run import Run, Timings
 from nas_mask.search.trial import Record
@@ -49,7 +49,7 @@ def time_records(run: Run, records: Sequence[Record], target: str) -> Timings:
 def pass_seconds(run: Run, found: Sequence[Entry]) -> float:
     """About how long `retime_front` will take, generously."""
     near = compress(found, best_layers(costs(found, run.experiment.objectives), _AT_LEAST))
-    chosen = {own.trial: own for own in (*near, *contenders(run, found))}.values()
+    chosen = {own.trial: own for own in (*near, *leaders(run, found))}.values()
     converting = (
         0.3 if run.experiment.target.startswith(("onnx-cpu", "onnx-cuda", "torch")) else 2.0
     )
@@ -65,7 +65,7 @@ def retime_front(run: Run) -> None:
     chosen = np.zeros(len(kept), bool)
     while True:
         found = [make_entry(run, record, record, timings) for record in kept]
-        if not (unsure := {own.trial for own in contenders(run, found) if not own.retimed}):
+        if not (unsure := {own.trial for own in leaders(run, found) if not own.retimed}):
             return
         chosen |= best_layers(costs(found, run.experiment.objectives), _AT_LEAST)
         chosen |= [record.number in unsure for record in kept]

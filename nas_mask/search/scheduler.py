@@ -11,8 +11,9 @@ from nas_mask.jobs.job import Job, Limits, Result
 from nas_mask.search.breaker import CircuitBreaker
 from nas_mask.search.front import complete_trials
 from nas_mask.search.length import earlier_winners
+from nas_mask.search.planner import PlannerRole
 from nas_mask.search.proposer import Proposer
-from nas_mask.search.retention import remove_spent_states, remove_useless_weights
+from nas_mask.search.retention import Retention, remove_useless_weights
 from nas_mask.search.run import EVERY_JOB, REPEATS, SEARCH_JOBS, TRIALS, Donor, Run, Timings
 from nas_mask.search.space import Choices, Space
 from nas_mask.search.study import StoredStudy
@@ -45,21 +46,35 @@ class SearchScheduler:
         self._starts = [*space.starting_points(), *earlier_winners(run)]
         self._study, self._breaker = StoredStudy(run, space, url), CircuitBreaker()
         self._proposer = Proposer(run, space, self._spec, self._starts, sampler)
-        self._exhausted = False
+        # No other worker could propose in place of the user's own sampler.
+        self._role = PlannerRole(run.board, takes_part=sampler is None)
+        self._retention, self._exhausted = Retention(run), False
         self._reopen_jobs()
 
+    @property
+    def supplies_others(self) -> bool:
+        return self._role.is_mine
+
     def catch_up(self) -> None:
-        self._proposer.observe(self._run.trials())
+        if not self._role.is_elsewhere():
+            self._proposer.observe(self._run.trials())
 
     def extend(self) -> bool:
-        trials = self._run.trials()
-        if self._has_enough(trials):
-            return False
-        if self._retry(trials) or self._repeat():
-            return True
-        posted = self._post_new(trials, 1, lambda number: f"{TRIALS}/{number:04}")
-        self._study.sync()
-        return posted
+        return not self._role.is_elsewhere() and self._plan()
+
+    def supply(self) -> None:
+        if self._role.is_elsewhere():
+            return
+        board, ranks = self._run.board, self._run.experiment.gpus_per_trial
+        spare = self._role.spare_jobs()
+        for _ in range(spare):
+            if len(list(board.unclaimed(SEARCH_JOBS, ranks))) >= spare or not self._plan():
+                break
+        if spare and board.offered(SEARCH_JOBS, ranks):
+            self._role.take()
+            self._tidy()
+        else:  # at the end, each worker must see for itself that the search is done
+            self._role.leave()
 
     def settle(self, job: str, result: Result) -> None:
         if result.state == "failed":
@@ -67,14 +82,14 @@ class SearchScheduler:
         if not job.startswith(SEARCH_JOBS):
             return
         settled = Job.load(self._run.folder / job)
-        remove_spent_states(self._run, job, settled, result)
-        if job.startswith(TRIALS):
-            self._study.sync()
-            if result.state == "complete" and len(complete_trials(self._run)) % 10 == 0:
-                remove_useless_weights(self._run)
+        self._retention.settle(job, settled, result)
+        if settled.kind != "measure" and not self._role.is_elsewhere():
+            self._tidy()
         self._breaker.hear(self._run, settled, result)
 
     def is_done(self) -> bool:
+        if self._role.is_elsewhere():
+            return False
         self._reopen_jobs()
         if self._run.board.offered(self.prefixes, self._run.experiment.gpus_per_trial):
             return False
@@ -85,8 +100,24 @@ class SearchScheduler:
         return self._has_enough(full) or (self._exhausted and not any(t.is_waiting for t in trials))
 
     def finish(self) -> None:
-        self._study.sync()
+        self._role.leave()
+        self._tidy()
         remove_useless_weights(self._run)
+
+    def _plan(self) -> bool:
+        """Posts the next job or jobs. Returns whether there were any."""
+        trials = self._run.trials()
+        if self._has_enough(trials):
+            return False
+        if self._retry(trials) or self._repeat():
+            return True
+        posted = self._post_new(trials, 1, lambda number: f"{TRIALS}/{number:04}")
+        self._study.sync()
+        return posted
+
+    def _tidy(self) -> None:
+        self._study.sync()
+        self._retention.sweep()
 
     def _has_enough(self, bound_for_full: Sequence[Trial]) -> bool:
         wanted = self._run.budget.trials

@@ -65,7 +65,7 @@ def _standing(trial: Trial, running: set[str]) -> str:
 
 def status_of(run: Run) -> Status:
     trials = run.trials()
-    held = list(filter(run.board.is_held, run.board.leases()))
+    held = run.board.held()
     running = {lease.job for lease in held}
     states = Counter(_standing(trial, running) for trial in trials)
     return Status(

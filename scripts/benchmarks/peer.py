@@ -1,6 +1,6 @@
 """Records the COCO-started YOLO on each yardstick: trained on train, and scored on val.
 
-Usage: peer.py OUT [DATASET ...]    A dataset whose ONNX file is already in OUT is only scored.
+Usage: peer.py OUT [DATASET ...]    The same command resumes, and only scores what is trained.
 PEER_WEIGHTS names an official .pt file, such as yolo11n.pt, in place of the YOLOv5n stand-in.
 """
 

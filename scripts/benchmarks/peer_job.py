@@ -74,8 +74,10 @@ def in_bfloat16(layer, x, forward=torch.nn.Conv2d.forward):
 
 def finetune(weights, settings):
     """`weights` is an official .pt file, or YOLOv5n's backbone and neck as safetensors."""
-    settings = json.loads(settings)
-    if weights.endswith(".safetensors"):
+    settings, last = json.loads(settings), Path("fit/weights/last.pt")
+    if last.exists():
+        weights, settings["resume"] = str(last), True
+    elif weights.endswith(".safetensors"):
         from safetensors.torch import load_file
 
         model = YOLO("yolov5n.yaml")
@@ -92,7 +94,7 @@ def finetune(weights, settings):
         data=source, epochs=int(number), batch=16, nbs=16, warmup_epochs=1, cache="ram",
         plots=False, val=False, project=out, name="fit", exist_ok=True, **settings,
     )  # fmt: skip
-    path = YOLO("fit/weights/last.pt").export(format="onnx", imgsz=settings["imgsz"])
+    path = YOLO(last).export(format="onnx", imgsz=settings["imgsz"])
     print("\n" + json.dumps({"path": str(Path(path).absolute())}))
 
 

@@ -19,7 +19,7 @@ from curves import score
 from nas_mask.deploy.benchmark import load_for_timing, sample_images, time_detectors
 from nas_mask.deploy.detector import Detector
 from nas_mask.models.checkpoint import Model
-from nas_mask.search.front import contenders, entries
+from nas_mask.search.front import entries, leaders
 from nas_mask.search.picking import pick_winners
 from nas_mask.search.run import Run
 
@@ -29,7 +29,7 @@ say_hardware()
 if not (folder / "run").exists():
     ours("search", DATA / name, "--out", folder / "run", "--time", "30m")
 run, trained = Run(folder / "run"), folder / "fit/weights/last.onnx"
-images, best = sample_images(run.dataset, "val"), contenders(run, entries(run))
+images, best = sample_images(run.dataset, "val"), leaders(run, entries(run))
 
 
 def rival_for(size):

@@ -49,7 +49,7 @@ def check_locks(run: Run, may_be_alone: bool = False) -> Iterator[Finding]:
         else:
             raise UserError(f"{run.folder}: gives one lock to two holders; {advice}")
     if local := [option for option in disk_of(run.folder)[1] if option in _LOCAL_LOCKS]:
-        hosts = {lease.host for lease in run.board.leases() if run.board.is_held(lease)}
+        hosts = {lease.host for lease in run.board.held()}
         alone = may_be_alone and hosts <= {socket.gethostname()}
         said = f"{run.folder}: is mounted with {local[0]}, so its locks hold on one node only"
         yield "warning" if alone else "problem", f"{said}; {advice}"

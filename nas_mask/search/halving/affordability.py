@@ -1,6 +1,5 @@
 """Which candidates a budget can pay for."""
 
-import math
 from collections.abc import Sequence
 
 from nas_mask.search.trial import Trial
@@ -8,17 +7,25 @@ from nas_mask.search.trial import Trial
 _MOST_OF_BUDGET = 1 / 6  # for one trial
 
 
-def affordable_macs(trials: Sequence[Trial], steps: int, budget_seconds: float | None) -> float:
-    """The largest network whose full trial should fit, judged from the trainings so far.
+def affordable(trials: Sequence[Trial], steps: int, budget_seconds: float | None) -> list[Trial]:
+    """Those that have begun to train, and those whose full trial should fit, at the best pace seen.
 
-    Time is taken to grow as fast as MACs. On a GPU it grows more slowly, and each larger network
-    that proves quick raises the limit.
+    Time is taken to grow as fast as MACs times the batch. On a GPU it grows more slowly, and each
+    larger network that proves quick raises the limit.
     """
-    limits = [
-        trial.costs["macs"] * budget_seconds * _MOST_OF_BUDGET * own.steps / (own.seconds * steps)
+    paces = [
+        _work(trial) * own.steps / own.seconds
         for trial in trials
         if budget_seconds and "macs" in trial.costs
         for record in trial.records[-2:]
         if (own := record.result) and own.steps and own.seconds
     ]
-    return max(limits, default=math.inf)
+    if not (paces and budget_seconds):
+        return list(trials)
+    most = max(paces) * budget_seconds * _MOST_OF_BUDGET / steps
+    return [own for own in trials if own.sent_to or _work(own) <= most]
+
+
+def _work(trial: Trial) -> float:
+    """Of one step. Crops are much the same share of every input size."""
+    return trial.costs.get("macs", 0) * float(trial.latest.job.spec.recipe["batch"])

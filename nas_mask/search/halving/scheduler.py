@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from nas_mask.search.halving.affordability import affordable_macs
+from nas_mask.search.halving.affordability import affordable
 from nas_mask.search.halving.promotion import (
     WORTH_SHIPPING,
     finished_front,
@@ -17,7 +17,7 @@ from nas_mask.search.trial import Trial
 
 
 class HalvingScheduler(SearchScheduler):
-    def extend(self) -> bool:
+    def _plan(self) -> bool:
         trials = self._run.trials()
         # A starting point is promoted whatever it scores.
         starts = self._starting_trials(trials)
@@ -35,9 +35,8 @@ class HalvingScheduler(SearchScheduler):
         # Under a count of trials, time is not what is short, and each should be a training.
         if not starting and self._run.budget.trials is None and self._resize(front, trials):
             return True
-        most = affordable_macs(measured, rungs[-1], self._run.budget.seconds)
         # A dearer one waits for a larger budget.
-        within = [own for own in measured if own.sent_to or own.costs.get("macs", 0) <= most]
+        within = affordable(measured, rungs[-1], self._run.budget.seconds)
         exempt = starts | {own.number for own in trials if own.weights_of is not None}
         chosen = next_to_promote(within, rungs, limits, exempt)
         # Enough to earn a promotion at once, since looking over a large run takes time.
