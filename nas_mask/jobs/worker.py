@@ -135,18 +135,17 @@ class Worker:
                 if time.monotonic() > caught_up + _CATCH_UP_SECONDS:
                     scheduler.catch_up()
                     caught_up = time.monotonic()
-                try:
-                    with self._board.lock.acquire(timeout=1, poll_interval=0.02):
-                        for number in ended:
-                            self._collect(self._running.pop(number), scheduler)
-                        self._fill(scheduler, over)
-                        if not over():
-                            scheduler.supply()
-                        if not self._running and scheduler.is_done():
-                            return
-                    looked = time.monotonic()
-                except Timeout:
-                    pass
+                # Idle workers do not queue for the lock, since they would crowd out the others.
+                patience = 1 if ended or scheduler.supplies_others else 0
+                with suppress(Timeout), self._board.lock.acquire(patience, poll_interval=0.02):
+                    for number in ended:
+                        self._collect(self._running.pop(number), scheduler)
+                    self._fill(scheduler, over)
+                    if not over():
+                        scheduler.supply()
+                    if not self._running and scheduler.is_done():
+                        return
+                looked = time.monotonic()
             tick(self._progress())
 
     def _progress(self) -> dict[str, float]:
