@@ -13,10 +13,9 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 paths = {name: Path(sys.argv[1], f"{name}.json") for name in YARDSTICKS}
 found = {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
-figure = Figure(figsize=(2.5 + 3.5 * len(found), 3.4), layout="constrained")
-for axes, (name, own) in zip(
-    figure.subplots(1, len(found), squeeze=False)[0], found.items(), strict=True
-):
+figure = Figure(figsize=(8.5, 0.3 + 2.9 * (lines := (len(found) + 1) // 2)), layout="constrained")
+for place, (name, own) in enumerate(found.items(), 1):
+    axes = figure.add_subplot(lines, 2, place)
     peer = [own["peer"] | {"speedup": 1}] if "peer" in own else []
     for rows, label, style in [
         (own["front"], "the search's front, briefly trained", {"color": "#a9b0b8", "s": 16}),
