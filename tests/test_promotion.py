@@ -109,6 +109,9 @@ def test_the_budget_bounds_the_networks_by_the_best_pace_seen():
     assert numbers(timed(4, 1, 8, 12.8), timed(5, 2, 8, 12.8)) == [0, 1, 3, 4, 5]
     assert numbers(timed(4, 1, 8, 12.8), budget=None) == [0, 1, 2, 3, 4]
     assert numbers() == [0, 1, 2, 3]
+    start = timed(4, 3, 8, 77)._replace(sent_to=1000)  # it takes a third of the budget
+    assert numbers(start) == [0, 3, 4]
+    assert numbers(start._replace(weights_of=9)) == [4]
 
 
 def test_of_two_that_are_not_dominated_the_one_in_a_gap_goes_first():

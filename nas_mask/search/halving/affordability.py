@@ -22,7 +22,9 @@ def affordable(trials: Sequence[Trial], steps: int, budget_seconds: float | None
     ]
     if not (paces and budget_seconds):
         return list(trials)
-    most = max(paces) * budget_seconds * _MOST_OF_BUDGET / steps
+    # With many slots, even the trial that the length was derived from takes over that share.
+    accepted = [_work(own) for own in trials if own.sent_to == steps and own.weights_of is None]
+    most = max([max(paces) * budget_seconds * _MOST_OF_BUDGET / steps, *accepted])
     return [own for own in trials if own.sent_to or _work(own) <= most]
 
 
