@@ -56,6 +56,19 @@ def list_now(folder: Path) -> list[str]:
         return []
 
 
+def read_dated(path: Path) -> tuple[bytes, float] | None:
+    """A small file and its modification time, which a plain `stat` would take from the cache."""
+
+    def read() -> tuple[bytes, float]:
+        with path.open("rb") as file:
+            return file.read(), os.fstat(file.fileno()).st_mtime
+
+    try:
+        return freshly(path, read)
+    except FileNotFoundError:
+        return None
+
+
 def _ask_server(path: Path | str) -> None:
     """Opening does, where `stat` is answered from the cache."""
     with suppress(PermissionError):

@@ -23,7 +23,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from nas_mask.base.files import write_json
-from nas_mask.base.nfs import exists_now, freshly, list_now, retrying
+from nas_mask.base.nfs import exists_now, list_now, read_dated, retrying
 from nas_mask.jobs.job import JOB_FILE, RESULT_FILE, Job
 
 LEASE_VARIABLE = "NAS_MASK_LEASE_SECONDS"
@@ -188,16 +188,9 @@ class Board:
         return self.folder / job.replace("/", "+")
 
     def _read(self, path: Path) -> tuple[Lease, float] | None:
-        """A lease and its last heartbeat. NFS answers a plain `stat` from its cache."""
-
-        def read() -> tuple[Lease, float]:
-            with path.open("rb") as file:
-                return Lease(**json.load(file)), os.fstat(file.fileno()).st_mtime
-
-        try:
-            return freshly(path, read)
-        except FileNotFoundError:
-            return None
+        """A lease and its last heartbeat."""
+        found = read_dated(path)
+        return (Lease(**json.loads(found[0])), found[1]) if found else None
 
     def _write(self, lease: Lease) -> None:
         write_json(self._path(lease.job), asdict(lease))

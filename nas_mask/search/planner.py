@@ -8,7 +8,7 @@ import uuid
 from contextlib import suppress
 
 from nas_mask.base.files import write_text
-from nas_mask.base.nfs import freshly, retrying
+from nas_mask.base.nfs import read_dated, retrying
 from nas_mask.jobs.board import Board, lease_seconds
 from nas_mask.jobs.pace import count_workers
 
@@ -29,16 +29,14 @@ class PlannerRole:
 
     def is_elsewhere(self) -> bool:
         """Whether another worker has the role. If this one has it, asking renews it."""
-        if not self._takes_part:
-            return False
-        try:
-            name, heartbeat = freshly(self._path, self._read)
-            self.is_mine = name == self._name
-            if self.is_mine:
-                retrying(lambda: os.utime(self._path))
-                return False
-        except FileNotFoundError:
+        if not (self._takes_part and (found := read_dated(self._path))):
             self.is_mine = False
+            return False
+        name, heartbeat = found
+        self.is_mine = name == self._name.encode()
+        if self.is_mine:
+            with suppress(FileNotFoundError):
+                retrying(lambda: os.utime(self._path))
             return False
         return self._board.now() - heartbeat < _SHARE_OF_LEASE * lease_seconds()
 
@@ -52,7 +50,3 @@ class PlannerRole:
             with suppress(OSError):
                 self._path.unlink()
         self.is_mine = False
-
-    def _read(self) -> tuple[str, float]:
-        with self._path.open() as file:
-            return file.read(), os.fstat(file.fileno()).st_mtime

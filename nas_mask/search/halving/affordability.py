@@ -13,14 +13,16 @@ def affordable(trials: Sequence[Trial], steps: int, budget_seconds: float | None
     Time is taken to grow as fast as MACs times the batch. On a GPU it grows more slowly, and each
     larger network that proves quick raises the limit.
     """
+    if not budget_seconds:
+        return list(trials)
     paces = [
         _work(trial) * own.steps / own.seconds
         for trial in trials
-        if budget_seconds and "macs" in trial.costs
+        if "macs" in trial.costs
         for record in trial.records[-2:]
         if (own := record.result) and own.steps and own.seconds
     ]
-    if not (paces and budget_seconds):
+    if not paces:
         return list(trials)
     # With many slots, even the trial that the length was derived from takes over that share.
     accepted = [_work(own) for own in trials if own.sent_to == steps and own.weights_of is None]
