@@ -55,11 +55,11 @@ def ours(*arguments, cache=None, environment=None):
     return json.loads(ended.stdout), seconds
 
 
-def search_masks(folder, strategy, time, *more, space=STRATEGIES_SPACE):
-    terms = ["--trial-steps", 1000, "--objectives", "map,latency", "--max-latency", 7]
-    terms += ["--space", space]
-    own = ["--out", folder, "--strategy", strategy, "--time", time, "--device", "cpu"]
-    return ours("search", DATA / "masks-voc", *terms, *own, *more)
+def searched(data, run, time, *options):
+    """The run's folder, after a search unless it exists."""
+    if not run.exists():
+        ours("search", data, "--out", run, "--time", time, *options)
+    return run
 
 
 def peer(*arguments):

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import torch
 
+from nas_mask import api
 from nas_mask.data.cache import ImageCache
 from nas_mask.metrics.accuracy import score_images
 from nas_mask.models.checkpoint import Model
@@ -23,9 +24,10 @@ def score(model, dataset, split):
     return score_images(dataset, images, detect_cached(model, dataset, images, pixels))
 
 
-def describe(folder, record, minutes):
-    """From a search of `minutes`. `latency` is a multiple of the calibration network's."""
+def describe(folder, record):
+    """`latency` is a multiple of the calibration network's; `finished` is since the run began."""
     run, result = open_run(folder), record.result
+    began = (run.folder / "dataset.npz").stat().st_mtime
     row = {
         "trial": record.number,
         "choices": record.job.choices,
@@ -35,7 +37,7 @@ def describe(folder, record, minutes):
     }
     if result.accuracy:
         row |= {
-            "finished": result.finished - (run.budget.deadline - 60 * minutes),
+            "finished": result.finished - began,
             "startup": result.startup_seconds,
             "selection": result.accuracy.map,
             "val": score(Model.load(run.folder / record.checkpoint), run.dataset, "val").map,
@@ -53,6 +55,13 @@ def for_each_trial(function, folder):
         return pool.starmap(function, [(folder, r) for r in timed if r.state != "failed"], 1)
 
 
+def slowest_start(folder):
+    """Its latency, in the unit of `describe`."""
+    run = open_run(folder)
+    slowest = max(own.latency_ms for own in api.front(folder, all=True) if own.start)
+    return slowest / run.timings(run.experiment.target).calibration_ms
+
+
 def worth_shipping(rows):
     """Accuracy counts from here, so that fast, weak models cannot hide a poor search."""
     return 0.8 * max(row.get("val", 0) for row in rows)
@@ -60,7 +69,7 @@ def worth_shipping(rows):
 
 def hypervolume_at(rows, seconds, slowest, least):
     """On val, above a mAP of `least`, of the front that the selection split chose by then."""
-    done = [row for row in rows if row.get("finished", math.inf) <= seconds]
+    done = [row for row in rows if "val" in row and row["finished"] <= seconds]
     chosen, scored = (
         np.reshape([[-row[name], math.log(row["latency"])] for row in done], (-1, 2))
         for name in ("selection", "val")

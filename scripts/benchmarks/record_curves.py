@@ -29,7 +29,7 @@ class KeepSnapshots(Callback):
 
 
 def with_curve(folder, record):
-    run, row, result = open_run(folder), describe(folder, record, 60), record.result
+    run, row, result = open_run(folder), describe(folder, record), record.result
     if result.accuracy:
         model, row["curve"] = Model.load(run.folder / record.checkpoint), {}
         for path in (run.folder / record.name).glob("step-*.pt"):

@@ -1,8 +1,9 @@
 """Replays the strategies over curves.jsonl, with 20 seeds and two simulated workers.
 
 The schedulers, the sampler and the run's folder are the real ones. A proposal becomes the nearest
-recorded model that is not yet tried, and a job takes the time that its recording took.
-Usage: replay.py OUT.json [STRATEGY ...]
+recorded model that is not yet tried, and a job takes the time that its recording took. No model
+was recorded at other sizes than its own, so `halving` goes without those.
+Usage: replay.py [STRATEGY ...]
 """
 
 import heapq
@@ -86,6 +87,7 @@ def replay(strategy, seed):
         tempfile.TemporaryDirectory() as folder,
         mock.patch.object(Proposer, "propose", propose_recorded),
         mock.patch.object(promotion, "promise", promise),
+        mock.patch("nas_mask.search.halving.scheduler.nearby_sizes", return_value=()),
         mock.patch("os.fsync"),
     ):
         experiment = HEAD["settings"] | {"data": "demo", "strategy": name, "seed": seed}
@@ -124,12 +126,10 @@ def history(strategy, seed):
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    histories = {}
     with get_context("fork").Pool() as pool:
-        for strategy in sys.argv[2:] or ("halving", "halving-ranks", "tpe", "random"):
-            histories[strategy] = pool.starmap(history, [(strategy, n) for n in range(SEEDS)], 1)
-            means = np.mean(histories[strategy], axis=0)
-            errors = np.std(histories[strategy], axis=0, ddof=1) / SEEDS**0.5
+        for strategy in sys.argv[1:] or ("halving", "halving-ranks", "tpe", "random"):
+            histories = pool.starmap(history, [(strategy, n) for n in range(SEEDS)], 1)
+            means = np.mean(histories, axis=0)
+            errors = np.std(histories, axis=0, ddof=1) / SEEDS**0.5
             shown = {f"{m} min": f"{means[m]:.4f} ± {errors[m]:.4f}" for m in (5, 12, 20, 30, 60)}
             say(strategy=strategy, **shown)
-    Path(sys.argv[1]).write_text(json.dumps(histories))

@@ -2,7 +2,8 @@
 
 The trials that lead the run's front by selection score, and the starting points, are trained on
 train for the run's trial length, with new seeds, and scored on val. At each latency, each side
-takes the model that selection prefers. The gain is the mean over the upper half of the accuracies.
+takes the model that selection prefers. Over the upper half of the accuracies, `gain` is the mean
+lead at equal latency, and `fps_ratio` the geometric mean of the lead in speed at equal accuracy.
 Usage: search_gain.py RUN [SEEDS]    The same command resumes.
 """
 
@@ -25,7 +26,8 @@ say_hardware()
 run, seeds = Run(sys.argv[1]), range(100, 100 + int(sys.argv[2] if sys.argv[2:] else 1))
 trials = api.front(run.folder, all=True)
 starts = [own for own in trials if own.start]  # `nano`, our one preset, is among them
-least = (min(starts, key=lambda own: own.latency_ms).map + max(own.map for own in trials)) / 2
+fastest = min(starts, key=lambda own: own.latency_ms)
+least = (fastest.map + max(own.map for own in trials)) / 2
 
 
 def pick(among, budget):
@@ -37,7 +39,11 @@ budgets = np.geomspace(min(latencies), max(latencies), BUDGETS) * (1 + 1e-9)
 pairs = [(pick(trials, own), pick(starts, own)) for own in budgets]
 pairs = [(found.trial, given.trial) for found, given in pairs if found.map >= least]
 specs = {record.number: record.job.spec for record in run.records()}
-wanted = [(number, seed) for number in sorted(set(np.ravel(pairs))) for seed in seeds]
+wanted = [
+    (number, seed)
+    for number in sorted({fastest.trial, *np.ravel(pairs).tolist()})
+    for seed in seeds
+]
 terms = {"dataset": "dataset.npz", "train_on": "train"}
 jobs = [Job(spec=specs[number].replace(seed=seed, **terms)) for number, seed in wanted]
 names = name_jobs(run.folder, "trainings", jobs)
@@ -48,5 +54,11 @@ scores = {own: results[name].accuracy.map for own, name in zip(wanted, names, st
 val = {number: np.mean([scores[number, seed] for seed in seeds]) for number, _ in wanted}
 for own in (own for own in trials if own.trial in val):
     say(trial=own.trial, start=own.start, ms=own.latency_ms, selection=own.map, val=val[own.trial])
-gain = np.mean([val[found] - val[given] for found, given in pairs])
-say(gain=gain, steps=run.experiment.trial_steps, seeds=len(seeds))
+found, given = np.vectorize(val.get)(pairs).T
+levels = np.linspace((val[fastest.trial] + max(val.values())) / 2, max(val.values()), 100)
+# Budgets are counted, since the first one to reach a level would reward a single lucky model.
+more_budgets = (found >= levels[:, None]).sum(axis=1) - (given >= levels[:, None]).sum(axis=1)
+ratio = (budgets[1] / budgets[0]) ** more_budgets.mean()
+say(
+    gain=np.mean(found - given), fps_ratio=ratio, steps=run.experiment.trial_steps, seeds=len(seeds)
+)

@@ -13,7 +13,7 @@ import json
 import sys
 from pathlib import Path
 
-from common import DATA, YARDSTICKS, ours, peer, say, say_hardware
+from common import DATA, YARDSTICKS, ours, peer, say, say_hardware, searched
 from curves import score
 
 from nas_mask.deploy.benchmark import load_for_timing, sample_images, time_detectors
@@ -26,9 +26,7 @@ from nas_mask.search.run import Run
 _, out, name, *wanted = sys.argv
 folder = Path(out).absolute() / name
 say_hardware()
-if not (folder / "run").exists():
-    ours("search", DATA / name, "--out", folder / "run", "--time", "30m")
-run, trained = Run(folder / "run"), folder / "fit/weights/last.onnx"
+run, trained = Run(searched(DATA / name, folder / "run", "30m")), folder / "fit/weights/last.onnx"
 images, best = sample_images(run.dataset, "val"), leaders(run, entries(run))
 
 
