@@ -26,7 +26,7 @@ class Retention:
         if job.kind != "rung" or result.state != "complete":
             self._remove_state(name)
 
-    def sweep(self) -> None:
+    def sweep(self, last: bool = False) -> None:
         """Removes what later jobs have made useless."""
         trials = self._run.trials(superseded=True)
         waiting = [own.latest for own in trials if own.scores and own.is_waiting]
@@ -34,7 +34,8 @@ class Retention:
         # One that is promoted after all starts again, and comes to the same weights.
         for record in waiting[:-KEPT_STATES]:
             self._remove_state(record.name)
-        if (batches := len(complete_trials(self._run)) // _TRIALS_PER_BATCH) != self._batches:
+        batches = len(complete_trials(self._run)) // _TRIALS_PER_BATCH
+        if last or batches != self._batches:
             self._batches = batches
             remove_useless_weights(self._run)
 

@@ -13,7 +13,7 @@ from nas_mask.search.front import complete_trials
 from nas_mask.search.length import earlier_winners
 from nas_mask.search.planner import PlannerRole
 from nas_mask.search.proposer import Proposer
-from nas_mask.search.retention import Retention, remove_useless_weights
+from nas_mask.search.retention import Retention
 from nas_mask.search.run import EVERY_JOB, REPEATS, SEARCH_JOBS, TRIALS, Donor, Run, Timings
 from nas_mask.search.space import Choices, Space
 from nas_mask.search.study import StoredStudy
@@ -101,8 +101,7 @@ class SearchScheduler:
 
     def finish(self) -> None:
         self._role.leave()
-        self._tidy()
-        remove_useless_weights(self._run)
+        self._tidy(last=True)
 
     def _plan(self) -> bool:
         """Posts the next job or jobs. Returns whether there were any."""
@@ -115,9 +114,9 @@ class SearchScheduler:
         self._study.sync()
         return posted
 
-    def _tidy(self) -> None:
+    def _tidy(self, last: bool = False) -> None:
         self._study.sync()
-        self._retention.sweep()
+        self._retention.sweep(last)
 
     def _has_enough(self, bound_for_full: Sequence[Trial]) -> bool:
         wanted = self._run.budget.trials
