@@ -10,6 +10,7 @@ import torch
 
 from nas_mask import api
 from nas_mask.data.cache import ImageCache
+from nas_mask.data.dataset import DATASET_FILE
 from nas_mask.metrics.accuracy import score_images
 from nas_mask.models.checkpoint import Model
 from nas_mask.search.pareto import hypervolume, non_dominated
@@ -27,7 +28,7 @@ def score(model, dataset, split):
 def describe(folder, record):
     """`latency` is a multiple of the calibration network's; `finished` is since the run began."""
     run, result = open_run(folder), record.result
-    began = (run.folder / "dataset.npz").stat().st_mtime
+    began = (run.folder / DATASET_FILE).stat().st_mtime
     row = {
         "trial": record.number,
         "choices": record.job.choices,

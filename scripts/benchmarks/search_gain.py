@@ -14,6 +14,7 @@ from common import say, say_hardware
 
 from nas_mask import api
 from nas_mask.base.progress import unwatched
+from nas_mask.data.dataset import DATASET_FILE
 from nas_mask.jobs.batch import name_jobs
 from nas_mask.jobs.job import Job
 from nas_mask.jobs.launcher import Launcher
@@ -44,7 +45,7 @@ wanted = [
     for number in sorted({fastest.trial, *np.ravel(pairs).tolist()})
     for seed in seeds
 ]
-terms = {"dataset": "dataset.npz", "train_on": "train"}
+terms = {"dataset": DATASET_FILE, "train_on": "train"}
 jobs = [Job(spec=specs[number].replace(seed=seed, **terms)) for number, seed in wanted]
 names = name_jobs(run.folder, "trainings", jobs)
 with Launcher() as launcher:
