@@ -1,12 +1,16 @@
 """A search that starts from an earlier one."""
 
+import json
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
+from nas_mask.search import length, loop
+from nas_mask.search.donors import donors_of
 from nas_mask.search.run import Run
 
 
@@ -16,7 +20,7 @@ def test_a_search_goes_on_from_an_earlier_front_and_scores_nothing_that_it_train
     data, earlier = shutil.copytree(faces, tmp_path / "later"), Run(run)
     for path in data.glob("*/train/train_00[0-3].*"):  # once trained on, and now held out
         path.rename(path.parents[1] / "val" / path.name)
-    best, trained_on = max(api.front(run), key=lambda entry: entry.map), earlier.dataset
+    best, trained_on = donors_of(earlier)[0], earlier.dataset
     trained_on = trained_on.digests[trained_on.split("fit")]
     options = {"trials": 1, "trial_steps": 1, "workers": 1, "from_run": run}
     (first,) = api.search(data, tmp_path / "new", **options)
@@ -30,6 +34,31 @@ def test_a_search_goes_on_from_an_earlier_front_and_scores_nothing_that_it_train
     (finalist,) = api.finalize(moved, steps=2)
     assert finalist.map > 0.02
     assert api.Detector.load(finalist.checkpoint).signature.provenance.covers(trained_on).all()
+
+
+def test_what_adds_most_for_its_training_time_is_inherited_first(run):
+    quick, slow = sorted(api.front(run, all=True), key=lambda own: own.latency_ms)[:2]
+    for path in run.glob("trials/*/result.json"):
+        result, number = json.loads(path.read_text()), int(path.parent.name)
+        score = {quick.trial: 0.5, slow.trial: 0.55}.get(number, 0.01)
+        result["accuracy"]["map"] = score
+        for row in result["accuracy"]["per_class"].values():
+            row["map"] = score
+        path.write_text(json.dumps(result | {"seconds": 1000 if number == slow.trial else 1}))
+    assert [own.trial for own in donors_of(Run(run))][:2] == [quick.trial, slow.trial]
+
+
+@pytest.mark.parametrize(("share", "steps"), [(1 / 3, 60), (1e-6, 50)])
+def test_trials_are_as_long_as_the_earlier_ones_where_the_time_allows(
+    finished_run, faces, tmp_path, monkeypatch, share, steps
+):
+    monkeypatch.setattr(length, "trial_seconds", lambda budget, slots: 0.001)
+    monkeypatch.setattr(length, "_MOST_OF_BUDGET", share)
+    monkeypatch.setattr(
+        loop.Node, "worker", lambda node: Mock()
+    )  # the length is all that is wanted
+    api.search(faces, tmp_path, from_run=finished_run, time="10m", workers=1)
+    assert Run(tmp_path).experiment.trial_steps == steps
 
 
 def test_a_run_that_began_alone_cannot_inherit_later(run, finished_run, faces):

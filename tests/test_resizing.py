@@ -1,5 +1,7 @@
 """Under a time budget, the front's weights are scored at nearby input sizes."""
 
+import shutil
+
 import pytest
 import torch
 from conftest import SMALL
@@ -54,6 +56,19 @@ def test_it_is_exported_as_it_is_and_finalized_at_its_own_size(searched, tmp_pat
     assert "GMACs at input 160" in card and "with seed 0, at input 128" in card
     (finalist,) = api.finalize(searched, trial=trial, steps=3)
     assert (finalist.size, finalist.weights_of) == (160, None)
+
+
+def test_a_finalized_model_is_inherited_first_and_resized_before_the_next_one_trains(
+    searched, faces, tmp_path
+):
+    earlier = shutil.copytree(searched, tmp_path / "earlier")
+    largest = next(own.trial for own in api.front(earlier, all=True) if own.size == 256)
+    api.finalize(earlier, trial=largest, steps=2)
+    space = write_yaml(tmp_path / "space.yaml", SPACE | {"axes": {"size": [128, 224, 256]}})
+    options = {"space": space, "time": "10m", "trial_steps": 4, "workers": 1}
+    api.search(faces, tmp_path / "new", from_run=earlier, **options)
+    jobs = [(own.job.kind, own.job.choices["size"]) for own in Run(tmp_path / "new").records()]
+    assert jobs == [("full", "256"), ("resized", "224"), ("full", "128")]
 
 
 def test_a_count_of_trials_is_one_of_trainings(faces, tmp_path):

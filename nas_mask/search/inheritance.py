@@ -14,13 +14,13 @@ from nas_mask.data.dataset import Dataset
 from nas_mask.data.provenance import Provenance
 from nas_mask.data.source import DataSource
 from nas_mask.models.checkpoint import Model
-from nas_mask.search.front import Entry, front
+from nas_mask.search.donors import donors_of
+from nas_mask.search.front import Entry, entries
 from nas_mask.search.picking import best_weights
 from nas_mask.search.run import Donor, Run
 from nas_mask.search.space import Space
 
 INHERITED = "inherited"
-_MOST_DONORS = 6
 _HELD_OUT = ("selection", "val", "test")
 
 
@@ -39,18 +39,17 @@ class Inheritance:
 
     @classmethod
     def of(cls, earlier: Run, dataset: Dataset) -> Self:
-        """The front's most accurate weights. A finalist's serve unless they would leak."""
-        kept = [entry for entry in front(earlier) if Path(entry.checkpoint).exists()]
-        if not kept:
+        """A finalist's weights serve unless they would leak."""
+        if not (donors := donors_of(earlier)):
             raise UserError(f"{earlier.folder}: has no finished model to start from")
-        kept.sort(key=lambda entry: -getattr(entry, earlier.experiment.measure))
-        kept = [own for own in kept if own is next(e for e in kept if e.owner == own.owner)]
         models, held_out = {}, dataset.digests[_held_out(dataset)]
-        for entry in kept[:_MOST_DONORS]:
+        trials = {own.trial: own for own in entries(earlier)}
+        for entry in donors:
             model = _load(earlier, best_weights(earlier, entry))
             if _trained_on([model], held_out).any():
                 model = _load(earlier, entry)
-            models[f"{earlier.board.root.name} {entry.trial}"] = entry, model
+            trained = trials.get(entry.owner, entry)  # it goes on at the size that it began at
+            models[f"{earlier.board.root.name} {trained.trial}"] = trained, model
         return cls(models)
 
     def starting(self, space: Space) -> Space:
@@ -85,9 +84,8 @@ class Inheritance:
         donors = []
         for entry, model in self.models.values():
             model.save(folder / (file := f"{INHERITED}/{entry.trial:04}.ckpt"))
-            donors.append(
-                Donor(choices=entry.choices, file=file, digest=file_digest(folder / file))
-            )
+            digest = file_digest(folder / file)
+            donors.append(Donor(choices=entry.choices, file=file, digest=digest, steps=entry.steps))
         return donors
 
 

@@ -15,6 +15,7 @@ from nas_mask.search.space import Choices, Space
 from nas_mask.training.spec import TrainSpec
 
 _FEWEST_STEPS = 50
+_MOST_OF_BUDGET = 1 / 3  # for one trial
 _UNMEASURED_SHARE = 0.25  # of a full training, when there is no time to derive a length from
 # Longer trials start the front again, so both the budget and the length must grow by much.
 _LARGER_BUDGET, _LONGER_TRIALS = 4, 2
@@ -24,7 +25,7 @@ _CARRIED_OVER = 4
 def trial_seconds(budget: float, slots: int) -> float:
     """A larger budget buys both more and longer trials: 16 trials in 10 minutes, 39 in an hour."""
     trials = max(6, 16 * (budget / 600) ** 0.5)
-    return min(budget / 3, budget * slots / trials)
+    return min(_MOST_OF_BUDGET * budget, budget * slots / trials)
 
 
 def settle_length(node: Node, space: Space, seconds: float) -> None:
@@ -100,6 +101,9 @@ def _steps_for(node: Node, space: Space, seconds: float) -> int:
     data = {"dataset": run.searched_file, "train_on": "fit"}
     pace = _seconds_per_step(node, TrainSpec.of(architecture, recipe, steps=10**9, **data))
     affordable = trial_seconds(max(1, seconds), len(node.slots)) / pace
+    # A shorter training than inherited weights have had hardly improves them.
+    inherited = max((own.steps for own in run.settings.donors), default=0)
+    affordable = max(affordable, min(inherited, _MOST_OF_BUDGET * seconds / pace))
     return min(full, max(_FEWEST_STEPS, int(round(affordable, -1))))
 
 

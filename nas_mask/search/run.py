@@ -35,6 +35,7 @@ class Donor(Value):
     choices: dict[str, str]
     file: str  # relative to the run
     digest: str
+    steps: int = 0  # of the earlier run's trials
 
 
 class Settings(Stored):

@@ -58,7 +58,10 @@ def ours(*arguments, cache=None, environment=None):
 def searched(data, run, time, *options):
     """The run's folder, after a search unless it exists."""
     if not run.exists():
-        ours("search", data, "--out", run, "--time", time, *options)
+        unfinished = run.with_suffix(".unfinished")  # resuming it would add to its time
+        shutil.rmtree(unfinished, ignore_errors=True)
+        ours("search", data, "--out", unfinished, "--time", time, *options)
+        unfinished.rename(run)
     return run
 
 

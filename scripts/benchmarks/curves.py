@@ -41,6 +41,7 @@ def describe(folder, record):
             "finished": result.finished - began,
             "startup": result.startup_seconds,
             "selection": result.accuracy.map,
+            "ranking": run.ranking_score(result.accuracy),
             "val": score(Model.load(run.folder / record.checkpoint), run.dataset, "val").map,
         }
     return row
@@ -68,11 +69,11 @@ def worth_shipping(rows):
     return 0.8 * max(row.get("val", 0) for row in rows)
 
 
-def hypervolume_at(rows, seconds, slowest, least):
-    """On val, above a mAP of `least`, of the front that the selection split chose by then."""
+def hypervolume_at(rows, seconds, slowest, least, by="selection"):
+    """On val, above a mAP of `least`, of the front that the score `by` had chosen by then."""
     done = [row for row in rows if "val" in row and row["finished"] <= seconds]
     chosen, scored = (
         np.reshape([[-row[name], math.log(row["latency"])] for row in done], (-1, 2))
-        for name in ("selection", "val")
+        for name in (by, "val")
     )
     return hypervolume(scored[non_dominated(chosen)], np.array([-least, math.log(slowest)]))

@@ -1,6 +1,7 @@
 """`search --from` in a quarter of the default time, against a fresh search of the grown data.
 
-Last month's data is a random two thirds of the dataset.
+Last month's data is a random two thirds of the dataset. The hypervolume on val is given for the
+front by selection mAP, and for that by ranking score, on which `--max-latency` picks.
 Usage: from_run.py OUT DATASET    Searches already in OUT/DATASET, as yardsticks.py's, are kept.
 """
 
@@ -30,11 +31,10 @@ runs = {
 rows = {name: for_each_trial(describe, run) for name, run in runs.items()}
 terms = slowest_start(runs["fresh"]), worth_shipping([*rows["fresh"], *rows["from"]])
 for name, run in runs.items():
-    best = max(rows[name], key=lambda row: row.get("selection", 0))
     say(
         search=name,
         steps=Run(run).experiment.trial_steps,
         val_images=len(Run(run).dataset.split("val")),
-        hypervolume=hypervolume_at(rows[name], math.inf, *terms),
-        most_accurate=best["val"],
+        by_map=hypervolume_at(rows[name], math.inf, *terms),
+        by_ranking_score=hypervolume_at(rows[name], math.inf, *terms, by="ranking"),
     )

@@ -31,9 +31,11 @@ class HalvingScheduler(SearchScheduler):
             return True
         measured = [trial for trial in trials if trial.reached is not None]
         rungs, limits, front = self._rungs(), self._cost_limits(), self._front(measured)
-        starting = len(trials) < len(self._starts)
+        starting = sum(own.weights_of is None for own in trials) < len(self._starts)
+        # The time may end before every inherited model has had its turn.
+        may_resize = not starting or bool(self._run.settings.donors)
         # Under a count of trials, time is not what is short, and each should be a training.
-        if not starting and self._run.budget.trials is None and self._resize(front, trials):
+        if may_resize and self._run.budget.trials is None and self._resize(front, trials):
             return True
         # A dearer one waits for a larger budget.
         within = affordable(measured, rungs[-1], self._run.budget.seconds)
