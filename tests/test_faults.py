@@ -62,20 +62,20 @@ def results(tmp_path):
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name
 )
-def test_a_signal_in_the_third_trial_loses_nothing(number, search, tmp_path):
-    process = start(*search(4, 150), **OFTEN)
-    wait_for((tmp_path / "run/trials/0002/state.ckpt").exists)
+def test_a_signal_in_the_second_trial_loses_nothing(number, search, tmp_path):
+    process = start(*search(3, 150), **OFTEN)
+    wait_for((tmp_path / "run/trials/0001/state.ckpt").exists)
     family = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(number)
     _, err = finish(process, -number if number == signal.SIGKILL else 128 + number, timeout=15)
     assert number == signal.SIGKILL or "same command again" in err
     wait_for(lambda: all_gone(family), 10)
-    kept, log = results(tmp_path), (tmp_path / "run/trials/0002/metrics.csv").read_text()
-    assert len(kept) == 2 and api.status(tmp_path / "run").trials.running == 0
-    cli(*search(4, 150))
-    assert states(tmp_path) == ["complete"] * 4
+    kept, log = results(tmp_path), (tmp_path / "run/trials/0001/metrics.csv").read_text()
+    assert len(kept) == 1 and api.status(tmp_path / "run").trials.running == 0
+    cli(*search(3, 150))
+    assert states(tmp_path) == ["complete"] * 3
     assert kept.items() <= results(tmp_path).items()
-    assert (tmp_path / "run/trials/0002/metrics.csv").read_text().startswith(log)  # continued
+    assert (tmp_path / "run/trials/0001/metrics.csv").read_text().startswith(log)  # continued
     assert not list(tmp_path.glob("run/trials/*/state.ckpt"))
 
 

@@ -83,7 +83,7 @@ def check_gradients(architecture):
 
 @pytest.mark.parametrize("space", ["default", "papers"])
 def test_random_points_build_and_give_every_parameter_a_gradient(space):
-    for architecture, _ in random_designs(space, 100, seed=1):
+    for architecture, _ in random_designs(space, how_many(30, 100), seed=1):
         check_gradients(architecture)
 
 
