@@ -48,17 +48,20 @@ def test_what_adds_most_for_its_training_time_is_inherited_first(run):
     assert [own.trial for own in donors_of(Run(run))][:2] == [quick.trial, slow.trial]
 
 
-@pytest.mark.parametrize(("share", "steps"), [(1 / 3, 60), (1e-6, 50)])
-def test_trials_are_as_long_as_the_earlier_ones_where_the_time_allows(
-    finished_run, faces, tmp_path, monkeypatch, share, steps
+@pytest.mark.parametrize(("seconds_an_image", "steps"), [(0.01, 60), (1, 50)])
+def test_trials_are_as_long_as_the_earlier_ones_where_the_time_allows_at_their_own_batch(
+    run, faces, tmp_path, monkeypatch, seconds_an_image, steps
 ):
+    earlier = Run(run)
+    space = earlier.experiment.space
+    earlier.update({"space": space | {"base": space["base"] | {"batch": 4}, "scratch_batch": 3}})
     monkeypatch.setattr(length, "trial_seconds", lambda budget, slots: 0.001)
-    monkeypatch.setattr(length, "_MOST_OF_BUDGET", share)
     monkeypatch.setattr(
-        loop.Node, "worker", lambda node: Mock()
-    )  # the length is all that is wanted
-    api.search(faces, tmp_path, from_run=finished_run, time="10m", workers=1)
-    assert Run(tmp_path).experiment.trial_steps == steps
+        length, "_seconds_per_step", lambda _, spec: seconds_an_image * spec.recipe["batch"]
+    )
+    monkeypatch.setattr(loop.Node, "worker", lambda node: Mock())  # only the length is wanted
+    api.search(faces, tmp_path / "new", from_run=run, time="10m", workers=1)
+    assert Run(tmp_path / "new").experiment.trial_steps == steps
 
 
 def test_a_run_that_began_alone_cannot_inherit_later(run, finished_run, faces):

@@ -15,7 +15,7 @@ from nas_mask.search.space import Choices, Space
 from nas_mask.training.spec import TrainSpec
 
 _FEWEST_STEPS = 50
-_MOST_OF_BUDGET = 1 / 3  # for one trial
+_MOST_FOR_INHERITED = 1 / 2  # of the budget, for the first trial
 _UNMEASURED_SHARE = 0.25  # of a full training, when there is no time to derive a length from
 # Longer trials start the front again, so both the budget and the length must grow by much.
 _LARGER_BUDGET, _LONGER_TRIALS = 4, 2
@@ -25,7 +25,7 @@ _CARRIED_OVER = 4
 def trial_seconds(budget: float, slots: int) -> float:
     """A larger budget buys both more and longer trials: 16 trials in 10 minutes, 39 in an hour."""
     trials = max(6, 16 * (budget / 600) ** 0.5)
-    return min(_MOST_OF_BUDGET * budget, budget * slots / trials)
+    return min(budget / 3, budget * slots / trials)
 
 
 def settle_length(node: Node, space: Space, seconds: float) -> None:
@@ -92,8 +92,9 @@ def earlier_winners(run: Run) -> list[Choices]:
 
 
 def _steps_for(node: Node, space: Space, seconds: float) -> int:
-    run, (architecture, recipe) = node.run, space.example()
-    full = recipe.steps_for(len(run.searched.split("fit")), ranks=run.experiment.gpus_per_trial)
+    run, (architecture, recipe) = node.run, space.example(as_trial=True)
+    images, ranks = len(run.searched.split("fit")), run.experiment.gpus_per_trial
+    full = space.example()[1].steps_for(images, ranks=ranks)
     if not math.isfinite(seconds):
         return round(full * _UNMEASURED_SHARE)
     # Or decoding would count towards the pace.
@@ -103,7 +104,7 @@ def _steps_for(node: Node, space: Space, seconds: float) -> int:
     affordable = trial_seconds(max(1, seconds), len(node.slots)) / pace
     # A shorter training than inherited weights have had hardly improves them.
     inherited = max((own.steps for own in run.settings.donors), default=0)
-    affordable = max(affordable, min(inherited, _MOST_OF_BUDGET * seconds / pace))
+    affordable = max(affordable, min(inherited, _MOST_FOR_INHERITED * seconds / pace))
     return min(full, max(_FEWEST_STEPS, int(round(affordable, -1))))
 
 

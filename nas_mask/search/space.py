@@ -86,12 +86,12 @@ class Space(Value):
     def _batch_factor(self, timm: str | None) -> int:
         return 1 if timm else self.scratch_batch
 
-    def example(self) -> tuple["Architecture", Recipe]:
+    def example(self, as_trial: bool = False) -> tuple["Architecture", Recipe]:
         """The first starting point that is valid, else a seeded random one."""
         generator = random.Random(0)
         for choices in [*self.starting_points(), *(self.draw(generator) for _ in range(1000))]:
             try:
-                return self.design(choices)
+                return self.trial_design(choices) if as_trial else self.design(choices)
             except UserError:
                 continue
         raise UserError("the space has no valid point")
