@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import pickle
@@ -18,6 +19,7 @@ from nas_mask.jobs import launcher
 
 # Before the hub's client is imported. Tests see no weights but those that they bring.
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(Path(__file__).with_name("no-weights")))
+os.environ["OMP_NUM_THREADS"] = "1"  # xdist's workers inherit it before they load NumPy
 
 SMALL = {"size": 128, "widths": [24, 32], "heads": 2, "neck_widths": 24}
 
@@ -25,7 +27,8 @@ SMALL = {"size": 128, "widths": [24, 32], "heads": 2, "neck_widths": 24}
 @pytest.fixture(scope="session", autouse=True)
 def _isolated(tmp_path_factory):
     os.environ[CACHE_VARIABLE] = str(tmp_path_factory.mktemp("cache"))
-    os.environ.update(OMP_NUM_THREADS="1", WANDB_MODE="offline")
+    os.environ["WANDB_MODE"] = "offline"
+    gc.freeze()  # or each full collection walks all that the imports made
     torch.set_num_threads(1)
     launcher._WITHHELD += ("PYTEST_CURRENT_TEST",)  # or no two tests could share a fork server
     launcher._SPARE_SECONDS = 1200

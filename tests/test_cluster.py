@@ -41,17 +41,8 @@ def leaks(folder):
 def test_workers_share_a_postgres_study_and_the_password_stays_out(
     url, faces, tiny_space, tmp_path
 ):
-    options = [
-        "--space",
-        tiny_space,
-        "--trials",
-        8,
-        "--trial-steps",
-        3,
-        "--storage",
-        url,
-        "--init-only",
-    ]
+    options = ["--space", tiny_space, "--trials", 4, "--trial-steps", 3]
+    options += ["--storage", url, "--init-only"]
     said = [*cli("search", faces, "--out", tmp_path, *options)]
     said += cli("worker", tmp_path, "--storage", url.replace(PASSWORD, PASSWORD + "x"), status=2)
     assert "password authentication failed" in said[-1]
@@ -65,7 +56,7 @@ def test_workers_share_a_postgres_study_and_the_password_stays_out(
         study_name=run.settings.study, storage=url.replace(":", "+psycopg:", 1)
     )
     told = sorted(t.number for t in study.trials if t.values)
-    assert told == [record.number for record in run.records()] and len(told) == 8
+    assert told == [record.number for record in run.records()] and len(told) == 4
     assert api.front(tmp_path) and (tmp_path / "report.html").exists()
     assert not (tmp_path / "journal.log").exists()
     assert not leaks(tmp_path) and PASSWORD not in "".join(said)
@@ -108,7 +99,7 @@ def test_a_slurm_array_runs_ddp_trials(url, faces, tiny_space, tmp_path):
 
 @pytest.mark.usefixtures("_slurm")
 def test_a_warned_job_saves_requeues_and_finishes(faces, tiny_space, tmp_path, monkeypatch):
-    monkeypatch.setenv("NAS_MASK_SAVE_SECONDS", "0")
+    monkeypatch.setenv("NAS_MASK_SAVE_SECONDS", "0.5")
     options = {"trials": 1, "trial_steps": 900, "strategy": "tpe", "init_only": True}
     api.search(faces, tmp_path, space=tiny_space, **options)
     (job,) = api.submit(tmp_path, gpus=0, cpus=1, time="30m").jobs

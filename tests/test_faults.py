@@ -17,6 +17,7 @@ from helpers import (
     TINY_SPACE,
     all_gone,
     cli,
+    cli_here,
     finish,
     how_many,
     put,
@@ -72,7 +73,7 @@ def test_a_signal_in_the_second_trial_loses_nothing(number, search, tmp_path):
     wait_for(lambda: all_gone(family), 10)
     kept, log = results(tmp_path), (tmp_path / "run/trials/0001/metrics.csv").read_text()
     assert len(kept) == 1 and api.status(tmp_path / "run").trials.running == 0
-    cli(*search(3, 150))
+    cli_here(*search(3, 150))
     assert states(tmp_path) == ["complete"] * 3
     assert kept.items() <= results(tmp_path).items()
     assert (tmp_path / "run/trials/0001/metrics.csv").read_text().startswith(log)  # continued
@@ -191,8 +192,8 @@ def test_a_timing_command_that_stops_working_fails_no_candidate(faces, tiny_spac
 def test_a_fault_in_every_trial_stops_the_search_early(strategy, search, tmp_path):
     fields = TINY_SPACE | {"base": TINY_SPACE["base"] | {"optimizer": "sgd", "lr": 1e30}}
     space = write_yaml(tmp_path / "space.yaml", fields)
-    _, err = cli(*search(50, 10, space=space, strategy=strategy), status=2)
-    assert "5 trials in a row failed. The last: diverged" in err
+    with pytest.raises(UserError, match=r"5 trials in a row failed\. The last: diverged"):
+        cli_here(*search(50, 10, space=space, strategy=strategy))
     assert states(tmp_path) == ["failed"] * 5
 
 
@@ -207,7 +208,7 @@ def test_a_disk_that_takes_no_checkpoint_stops_the_search_and_blames_no_trial(se
     )
     assert ended.returncode == 2
     assert "model.ckpt: cannot be written" in ended.stderr and "Traceback" not in ended.stderr
-    cli(*arguments)
+    cli_here(*arguments)
     assert states(tmp_path) == ["complete"]
 
 
@@ -255,7 +256,7 @@ def enforce_memory_limit(workers, stopped, kills):
 def test_random_kills_on_nfs_and_short_of_memory_lose_repeat_and_blame_nothing(search, tmp_path):
     """Workers are told of more memory than they get, so that their estimates fall short."""
     kills, run = how_many(3, int(os.environ.get("NAS_MASK_KILLS", 50))), tmp_path / "run"
-    cli(*search(70, 250, "--init-only", strategy="halving"))
+    cli_here(*search(70, 250, "--init-only", strategy="halving"))
     generator, finished, freezes = random.Random(0), {}, 0
     stopped, memory_kills = threading.Event(), []
     limits = OFTEN | {"SLURM_MEM_PER_NODE": 1900, "NAS_MASK_LEASE_SECONDS": 8}

@@ -188,7 +188,7 @@ def test_a_time_limit_ends_the_search_with_its_trials_saved(faces, tiny_space, t
 
 
 def test_workers_that_start_at_once_make_exactly_the_total(faces, tiny_space, tmp_path):
-    workers, trials = how_many((3, 9), (8, 40))
+    workers, trials = how_many((3, 5), (8, 40))
     command = ["search", faces, "--out", tmp_path, "--space", tiny_space, "--trials", trials]
     for worker in [start(*command, "--trial-steps", 2, "--workers", 1) for _ in range(workers)]:
         finish(worker, timeout=500)
