@@ -23,7 +23,5 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: in
 
 def cell(value: Any) -> str:
     if isinstance(value, float):
-        return (
-            f"{value:.3f}" if abs(value) < 1 else f"{value:.2f}" if value < 100 else f"{value:,.0f}"
-        )
+        return format(value, ".3f" if abs(value) <= 1 else ".2f" if value < 100 else ",.0f")
     return "-" if value is None else f"{value:,}" if isinstance(value, int) else str(value)
