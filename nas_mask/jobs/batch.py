@@ -1,5 +1,6 @@
 """A fixed list of trainings, done by this process and by any workers that join."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -73,15 +74,16 @@ def run_jobs(
             if (earlier := Result.find(board.root / name)) and earlier.is_retryable:
                 board.retry(name)
             board.post(name, job)
-    scheduler, began = _FixedScheduler(board, tuple(jobs)), time.time()
-    before = scheduler.finished()
+    scheduler = _FixedScheduler(board, tuple(jobs))
+    before, began, done_then = scheduler.finished(), 0.0, math.inf
 
     def tick(running: dict[str, float]) -> None:
-        finished = scheduler.finished()
+        nonlocal began, done_then
+        finished, now = scheduler.finished(), time.time()
         done = min(len(jobs), finished + sum(running.values()))
-        left = (
-            (time.time() - began) * (len(jobs) - done) / (done - before) if done > before else None
-        )
+        if not began and done > before:  # the set-up and resumed work say nothing of the pace
+            began, done_then = now, done
+        left = (now - began) * (len(jobs) - done) / (done - done_then) if done > done_then else None
         watch(Progress(f"{what}: {finished} of {len(jobs)} trained", done / len(jobs), left))
 
     if not scheduler.is_done():

@@ -90,7 +90,8 @@ def _taught(run: Run, spec: TrainSpec, wanted: bool | None) -> TrainSpec:
             DEFAULT_TEACHER,
         )
         return spec
-    log.info("It first has %s describe the images (--no-teacher).", taught.recipe["teacher"])
+    message = "Before the first step, the teacher %s reads the images (--no-teacher)."
+    log.info(message, taught.recipe["teacher"])
     return taught
 
 

@@ -14,7 +14,7 @@ from nas_mask.search.halving.scheduler import HalvingScheduler
 from nas_mask.search.length import settle_length
 from nas_mask.search.node import Node
 from nas_mask.search.retiming import calibrate, pass_seconds, retime_front
-from nas_mask.search.run import TRIALS, Run
+from nas_mask.search.run import REPEATS, TRIALS, Run
 from nas_mask.search.scheduler import SearchScheduler
 from nas_mask.search.space import Space
 from nas_mask.search.status import status_of
@@ -86,5 +86,7 @@ class _SearchProgress:
             done = max(done, trained / wanted)
             left = min(left, spent * (wanted - trained) / (trained - self._done_before))
         summary = f"trials: {counts.summary or 'starting'}"
+        if any(job.startswith(REPEATS) for job in running):
+            summary += "; repeating one with another seed"
         seconds_left = left if math.isfinite(left) else None
         self._node.watch(Progress(summary, min(1, done), seconds_left, front_of(run, found)))

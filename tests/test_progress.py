@@ -1,0 +1,40 @@
+"""What long commands say of themselves while they run."""
+
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from nas_mask.jobs import batch
+from nas_mask.jobs.board import Board
+from nas_mask.jobs.job import Job
+from nas_mask.search.loop import _SearchProgress
+from nas_mask.search.run import Run
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("resumed_at", [0.01, 0.6])
+def test_the_time_left_ignores_the_set_up_and_resumed_work(resumed_at, tmp_path, monkeypatch):
+    """After a minute's set-up, the training makes a hundredth of its steps each second."""
+    clock, heard = SimpleNamespace(time=lambda: 1000), []
+    monkeypatch.setattr(batch, "time", clock)
+
+    def work(scheduler, deadline, tick):
+        for now, share in [(1030, 0), (1060, resumed_at), (1070, resumed_at + 0.1)]:
+            clock.time = lambda now=now: now
+            tick({"a": share})
+
+    jobs = {"a": Job(spec={"architecture": {}, "recipe": {}})}
+    with pytest.raises(batch.OutOfTimeError):
+        batch.run_jobs(
+            Board(tmp_path), SimpleNamespace(work=work), jobs, math.inf, "jobs", heard.append
+        )
+    left = [progress.seconds_left for progress in heard]
+    assert left == [None, None, pytest.approx(100 * (0.9 - resumed_at))]
+
+
+def test_a_search_says_when_it_repeats_a_trial(run):
+    heard = []
+    for job in ("repeats/0000-1", "trials/0006"):
+        _SearchProgress(SimpleNamespace(run=Run(run), watch=heard.append), math.inf).tick({job: 0})
+    assert ["another seed" in progress.summary for progress in heard] == [True, False]
