@@ -79,7 +79,8 @@ def test_a_gpus_sampling_matches_opencvs(dataset, settings):
     given = [*map(torch.from_numpy, (cache.pixels, plan.views[0], plan.offsets[0])), plan.canvas]
     gathered, warped = (own(*given).view(torch.uint8).float() for own in (gather_views, warp_views))
     assert (gathered - warped).abs().max() <= 12
-    assert (gathered - warped).abs().mean() < 0.7
+    assert (gathered - warped).abs().mean() < 0.2
+    assert (gathered - warped).mean().abs() < 0.05  # neither is darker
 
 
 def test_rare_classes_are_drawn_more_often(discs):

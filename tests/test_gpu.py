@@ -54,7 +54,8 @@ def test_batches_and_losses_are_the_cpus(head, share, dataset, monkeypatch):
     monkeypatch.setattr(batches_module, "_DEVICE_SHARE", share)
     recipe = Recipe(mixup=0.5, blur=0.5, rotate=20, cutmix=0.5, mosaic=0.5)
     here, there = (batches(dataset, recipe, device).at(5, 0) for device in (CPU, GPU))
-    assert (here.images(recipe) - there.images(recipe).cpu()).abs().mean() < 1e-3
+    # A GPU samples at sixteenths of a pixel, which costs under a quarter of a grey level.
+    assert (here.images(recipe) - there.images(recipe).cpu()).abs().mean() < 2e-3
     model = Model.for_data(
         Architecture.parse(TINY | {"head": head, "size": 128}), dataset, dataset.splits["train"]
     )
@@ -94,6 +95,7 @@ def test_a_graph_learns_from_a_teacher_as_eager_steps_do(vit, dataset, tmp_path)
     for graphs in (False, True):
         module = DetectorModule(spec, dataset)
         fit(module, Placement(device="cuda", graphs=graphs), tmp_path)
+        module.to(GPU)  # Lightning has moved it back
         batch = batches(dataset, module.recipe, GPU).at(0, 0)
         taps = module.network.backbone(batch.images(module.recipe))
         ends.append(module.distillation(taps, batch).item())
@@ -104,7 +106,8 @@ def test_a_graph_learns_from_a_teacher_as_eager_steps_do(vit, dataset, tmp_path)
 @pytest.mark.parametrize("space", ["default", "papers"])
 def test_random_designs_are_captured_without_host_synchronisation(space, dataset):
     for architecture, recipe in random_designs(space, 10, seed=4):
-        model = Model.for_data(architecture.replace(size=128), dataset, dataset.splits["train"])
+        small = architecture.replace(size=128, pretrained=False)
+        model = Model.for_data(small, dataset, dataset.splits["train"])
         assert np.isfinite(losses_of(model, recipe, dataset, True, 6)).all()
 
 

@@ -57,7 +57,8 @@ def gather_views(pixels: Tensor, views: Tensor, offsets: Tensor, canvas: InputSh
     index = torch.addcmul(x >> 4, y >> 4, width).long().add_(offsets[:, :, None, :, None])
     right, down = x.bitwise_and_(15), y.bitwise_and_(15)
     left, up = _SUBPIXELS - right, _SUBPIXELS - down
-    red_blue, green = torch.zeros_like(x), torch.zeros_like(x)
+    # Each channel starts at half a level, so that the shifts below round.
+    red_blue, green = torch.full_like(x, 0x00800080), torch.full_like(x, 0x00008000)
     for row_weight in (up, down):
         for column, column_weight in ((pixels, left), (pixels[1:], right)):
             tap = column.expand(batch, -1).gather(1, index.view(batch, -1)).view_as(x)
