@@ -57,7 +57,7 @@ TENSORRT_OPERATORS = {
 
 
 @functools.lru_cache(maxsize=1)
-def design_case(design):
+def design_case(design, shift=0):
     """The model to export, an image that fills its input, and torch's maps for it."""
     space, _, seed = design.partition(":")
     if seed:
@@ -67,6 +67,9 @@ def design_case(design):
     torch.manual_seed(0)
     model = Model.untrained(load_architecture(architecture, "96x64"), ("a", "b"))
     size = model.signature.size
+    for module in model.network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.bias.data += shift
     enliven(model.network, size)
     image = np.random.default_rng(0).normal(114, 64, (64, 96, 3)).clip(0, 255).astype(np.uint8)
     with torch.no_grad():
@@ -135,14 +138,14 @@ def check_tensorrts_rules(model):
 @pytest.mark.parametrize("name", ["onnx-int8", "ncnn-int8", "openvino-int8", "litert-int8"])
 @pytest.mark.parametrize("design", how_many(["coordinate", "default:0"], DESIGNS))
 def test_int8_follows_torch_through_every_kind_of_layer(design, name):
-    """Random weights magnify rounding, but a wrong scale or layout would leave no likeness."""
-    source, image, expected = design_case(design)
-    most = 0.9 if source.network.architecture.timm else 0.6  # unrelated maps would give 1.4
+    """Rounding alone gives an error of 0.1 to 0.3, and unrelated maps would give 1.4."""
+    # With activations centred on zero, a deep random network would magnify rounding to near 1.
+    source, image, expected = design_case(design, shift=1)
     source = ExportSource.for_timing(source.network)
     source.calibration = lambda: [to_input(image, source.signature.size)]
     for got, wanted in zip(maps_in(name, source, image), expected, strict=True):
         spread = wanted - wanted.mean(axis=(2, 3), keepdims=True)
-        assert 0 < np.linalg.norm(got - wanted) < most * np.linalg.norm(spread)
+        assert 0 < np.linalg.norm(got - wanted) < 0.4 * np.linalg.norm(spread)
 
 
 @pytest.mark.quick
