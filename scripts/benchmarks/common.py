@@ -28,6 +28,8 @@ YARDSTICKS = {
     "masks-voc": (50, {"imgsz": 448, "cls_pw": 0.5}),
     "hardhat": (20, {"imgsz": 416}),
 }
+if os.environ.get("PEER_CONVERGED"):  # Ultralytics' own defaults, which need a GPU
+    YARDSTICKS = {name: (100, own | {"imgsz": 640}) for name, (_, own) in YARDSTICKS.items()}
 
 
 def say(**figures):

@@ -2,6 +2,7 @@
 
 Usage: peer.py OUT [DATASET ...]    The same command resumes, and only scores what is trained.
 PEER_WEIGHTS names an official .pt file, such as yolo11n.pt, in place of the YOLOv5n stand-in.
+PEER_CONVERGED=1 trains for 100 epochs at 640; give it an OUT of its own.
 """
 
 import json
