@@ -8,8 +8,9 @@ import pytest
 from nas_mask.jobs import batch
 from nas_mask.jobs.board import Board
 from nas_mask.jobs.job import Job
-from nas_mask.search.loop import _SearchProgress
+from nas_mask.search import loop
 from nas_mask.search.run import Run
+from nas_mask.search.status import status_of
 
 
 @pytest.mark.quick
@@ -36,5 +37,19 @@ def test_the_time_left_ignores_the_set_up_and_resumed_work(resumed_at, tmp_path,
 def test_a_search_says_when_it_repeats_a_trial(run):
     heard = []
     for job in ("repeats/0000-1", "trials/0006"):
-        _SearchProgress(SimpleNamespace(run=Run(run), watch=heard.append), math.inf).tick({job: 0})
+        node = SimpleNamespace(run=Run(run), watch=heard.append)
+        loop._SearchProgress(node, math.inf).tick({job: 0})
     assert ["another seed" in progress.summary for progress in heard] == [True, False]
+
+
+def test_the_time_left_of_a_search_by_trials_ignores_its_set_up(run, monkeypatch):
+    """After five minutes' set-up, the last trial makes a hundredth of its steps each second."""
+    opened, heard = Run(run), []
+    wanted = opened.budget.replace(trials=status_of(opened).trials.complete + 1)
+    monkeypatch.setattr(Run, "budget", wanted)
+    monkeypatch.setattr(loop, "time", clock := SimpleNamespace(time=lambda: 1000))
+    progress = loop._SearchProgress(SimpleNamespace(run=opened, watch=heard.append), math.inf)
+    for now, share in [(1200, 0), (1300, 0.1), (1340, 0.5)]:
+        clock.time = lambda now=now: now
+        progress.tick({"trials/0099": share})
+    assert [progress.seconds_left for progress in heard] == [None, None, pytest.approx(50)]

@@ -1,12 +1,11 @@
 """A fixed list of trainings, done by this process and by any workers that join."""
 
-import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nas_mask.base.errors import UserError
-from nas_mask.base.progress import Progress, Watcher
+from nas_mask.base.progress import Progress, TimeLeft, Watcher
 from nas_mask.base.values import digest
 from nas_mask.jobs.board import Board
 from nas_mask.jobs.job import JOB_FILE, Job, Result
@@ -75,15 +74,12 @@ def run_jobs(
                 board.retry(name)
             board.post(name, job)
     scheduler = _FixedScheduler(board, tuple(jobs))
-    before, began, done_then = scheduler.finished(), 0.0, math.inf
+    time_left = TimeLeft(scheduler.finished())
 
     def tick(running: dict[str, float]) -> None:
-        nonlocal began, done_then
-        finished, now = scheduler.finished(), time.time()
+        finished = scheduler.finished()
         done = min(len(jobs), finished + sum(running.values()))
-        if not began and done > before:  # the set-up and resumed work say nothing of the pace
-            began, done_then = now, done
-        left = (now - began) * (len(jobs) - done) / (done - done_then) if done > done_then else None
+        left = time_left.at(time.time(), done, len(jobs))
         watch(Progress(f"{what}: {finished} of {len(jobs)} trained", done / len(jobs), left))
 
     if not scheduler.is_done():

@@ -6,7 +6,7 @@ import time
 import numpy as np
 from optuna.samplers import BaseSampler
 
-from nas_mask.base.progress import Progress
+from nas_mask.base.progress import Progress, TimeLeft
 from nas_mask.deploy.targets import check_target
 from nas_mask.jobs.tracking import Tracker
 from nas_mask.search.front import Entry, as_table, entries, front, front_of
@@ -66,7 +66,7 @@ class _SearchProgress:
     def __init__(self, node: Node, deadline: float) -> None:
         self._node, self._began, self._deadline = node, time.time(), deadline
         self._due = self._closing = 0.0
-        self._done_before: int | None = None
+        self._time_left: TimeLeft | None = None
 
     def stop_time(self) -> float:
         return self._deadline - _CLOSING_SECONDS - self._closing
@@ -78,13 +78,14 @@ class _SearchProgress:
         found, counts, wanted = entries(run), status_of(run).trials, run.budget.trials
         self._closing = pass_seconds(run, found)
         self._due = now + np.clip((time.time() - now) / _REFRESH_SHARE, *_REFRESH_SECONDS)
-        if self._done_before is None:
-            self._done_before = counts.complete
+        self._time_left = self._time_left or TimeLeft(counts.complete)
         done = spent / (spent + left) if left > 0 else 1
         under_way = sum(share for job, share in running.items() if job.startswith(TRIALS))
-        if wanted and (trained := counts.complete + under_way) > self._done_before:
+        if wanted:
+            trained = min(wanted, counts.complete + under_way)
             done = max(done, trained / wanted)
-            left = min(left, spent * (wanted - trained) / (trained - self._done_before))
+            if (by_pace := self._time_left.at(now, trained, wanted)) is not None:
+                left = min(left, by_pace)
         summary = f"trials: {counts.summary or 'starting'}"
         if any(job.startswith(REPEATS) for job in running):
             summary += "; repeating one with another seed"
