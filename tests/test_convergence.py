@@ -1,4 +1,4 @@
-"""A finalist's default length."""
+"""A finalist's length, and the batch that goes with it."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,7 @@ from nas_mask.models.architecture import Architecture
 from nas_mask.search import finalists
 from nas_mask.search.node import Node
 from nas_mask.search.run import Run
+from nas_mask.search.space import Space
 from nas_mask.training import convergence
 from nas_mask.training.clock import Position
 from nas_mask.training.fitting import fit
@@ -51,17 +52,24 @@ class PostedError(Exception):
     pass
 
 
-def test_the_default_follows_the_search_and_resumes_what_was_begun(run, monkeypatch):
+@pytest.fixture
+def posted(run, monkeypatch):
+    """The name and job of the finalist that `finalize` would train."""
+
     def post(node, jobs, *_):
         ((name, job),) = jobs.items()
         raise PostedError(name, job)
 
-    def posted(**length):
+    def finalize(**length):
         with pytest.raises(PostedError) as raised:
             api.finalize(run, trial=0, **length)
         return raised.value.args
 
     monkeypatch.setattr(Node, "train", post)
+    return finalize
+
+
+def test_the_default_follows_the_search_and_resumes_what_was_begun(run, posted, monkeypatch):
     spec = posted()[1].spec
     assert (spec.seconds, spec.steps, spec.converges) == (900, None, True)
     monkeypatch.setattr(finalists, "search_seconds", lambda run: 8 * 3600 + 50)
@@ -69,3 +77,23 @@ def test_the_default_follows_the_search_and_resumes_what_was_begun(run, monkeypa
     name, begun = posted(steps=4000)
     Run(run).board.post(name, begun)
     assert posted() == (name, Job.load(run / name))
+
+
+def test_a_longer_time_brings_a_larger_batch_unless_it_was_given(run, posted, monkeypatch):
+    trial = Run(run).records()[0].result
+
+    def seconds_for(steps):
+        return steps * trial.seconds / trial.steps
+
+    def batch(**length):
+        return posted(teacher=False, **length)[1].spec.recipe["batch"]
+
+    name, begun = posted(time=seconds_for(5000), teacher=False)
+    assert begun.spec.recipe["batch"] == 4
+    monkeypatch.setattr(Space, "batch_follows_size", True)
+    lengths = (400, 800, 3200, 5000, 7200, 10**6)
+    assert [batch(time=seconds_for(steps)) for steps in lengths] == [4, 4, 8, 10, 12, 12]
+    assert (batch(steps=10**6), batch(epochs=10**4)) == (4, 4)
+    assert batch() == batch(time=900)
+    Run(run).board.post(name, begun)
+    assert posted(time=seconds_for(5000), teacher=False)[0] == name

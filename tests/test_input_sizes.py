@@ -51,6 +51,7 @@ def test_a_step_costs_about_the_same_at_every_size_unless_the_batch_is_given(dat
     assert batches == sorted(batches, reverse=True) and batches[0] == 16 > batches[-1] >= 4
     given = fit_to_data(load_space({"extends": "default", "base": {"batch": 32}}), dataset)
     assert given.example()[1].batch == 32
+    assert space.batch_follows_size and not given.batch_follows_size
 
 
 @pytest.mark.quick

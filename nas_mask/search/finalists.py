@@ -9,6 +9,7 @@ from nas_mask.data.dataset import DATASET_FILE
 from nas_mask.data.splits import final_split
 from nas_mask.jobs.batch import name_jobs
 from nas_mask.jobs.job import Job
+from nas_mask.search.finalist_batch import with_grown_batch
 from nas_mask.search.front import Entry, make_entry
 from nas_mask.search.length import search_seconds
 from nas_mask.search.node import Node
@@ -17,7 +18,7 @@ from nas_mask.search.space import Space
 from nas_mask.search.trial import Record
 from nas_mask.training.recipe import Recipe
 from nas_mask.training.spec import TrainSpec
-from nas_mask.training.teacher import DEFAULT_TEACHER, with_teacher
+from nas_mask.training.teacher import DEFAULT_TEACHER, with_teacher, without_teacher
 
 _LEAST_SECONDS = 900
 _TAUGHT_STEPS, _TAUGHT_SECONDS = 2000, 180
@@ -47,7 +48,7 @@ def train_finalists(
             )
         else:
             spec = _unfinished(run, winner, spec) or _until_converged(run, winner, spec)
-        spec = _taught(run, spec, teacher)
+        spec = _taught(run, with_grown_batch(run, space, spec, trials[winner.owner]), teacher)
         job = Job(
             spec=spec,
             init=trials[winner.trial].job.init,
@@ -75,8 +76,7 @@ def train_finalists(
 def _taught(run: Run, spec: TrainSpec, wanted: bool | None) -> TrainSpec:
     """Unless told, it takes a teacher if it is long enough, and was not begun without one."""
     if wanted is not None:
-        untaught = spec.replace(recipe=spec.recipe | {"teacher": None})
-        return with_teacher(spec) if wanted else untaught
+        return with_teacher(spec) if wanted else without_teacher(spec)
     is_short = (spec.steps or 0) < _TAUGHT_STEPS and (spec.seconds or 0) < _TAUGHT_SECONDS
     if is_short or any(own.job.spec.key == spec.key for own in run.records(FINALISTS)):
         return spec

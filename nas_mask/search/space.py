@@ -83,6 +83,12 @@ class Space(Value):
         factor = self._batch_factor(trial.architecture.get("timm"))
         return trial.replace(recipe=trial.recipe | {"batch": trial.recipe["batch"] // factor})
 
+    @property
+    def batch_follows_size(self) -> bool:
+        """Whether the sizes alone set the batch, as they do once fitted to the data."""
+        sizes = list(self.axes.get("size", {}).values())
+        return bool(sizes) and [own for own in self.settings() if "batch" in own] == sizes
+
     def _batch_factor(self, timm: str | None) -> int:
         return 1 if timm else self.scratch_batch
 

@@ -52,6 +52,10 @@ def with_teacher(spec: TrainSpec) -> TrainSpec:
     return spec.replace(recipe=spec.recipe | {"teacher": name})
 
 
+def without_teacher(spec: TrainSpec) -> TrainSpec:
+    return spec.replace(recipe=spec.recipe | {"teacher": None})
+
+
 def patches_for(size: InputShape) -> int:
     return min(_MOST_PATCHES, max(size) // _INPUT_PER_PATCH)
 
