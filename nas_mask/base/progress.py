@@ -1,7 +1,6 @@
 """How long commands tell their caller what is going on."""
 
 import logging
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,10 +25,13 @@ class TimeLeft:
     """Goes by the pace since the work first moved: set-up and resumed work say nothing of it."""
 
     def __init__(self, done_before: float) -> None:
-        self._before, self._first = done_before, (0.0, math.inf)  # when it moved, and to where
+        self._before = done_before
+        self._first: tuple[float, float] | None = None  # when it moved, and to where
 
     def at(self, now: float, done: float, total: float) -> float | None:
-        if self._first[1] == math.inf and done > self._before:
-            self._first = now, done
+        if self._first is None:
+            if done > self._before:
+                self._first = now, done
+            return None
         then, done_then = self._first
         return (now - then) * (total - done) / (done - done_then) if done > done_then else None
