@@ -32,7 +32,8 @@ def candidates(count, classes):
 
 @pytest.mark.quick
 @pytest.mark.parametrize(
-    ("count", "classes", "cap"), [(0, 1, 9), (1, 1, 9), (60, 2, 9), (90, 3, 300), (900, 3, 300)]
+    ("count", "classes", "cap"),
+    [(0, 1, 9), (1, 1, 9), (60, 2, 9), (90, 3, 300), (900, 3, 300), (900, 1, 110), (900, 1, 200)],
 )
 def test_nms_and_voting_agree_with_torchvision_and_plain_loops(count, classes, cap):
     found = candidates(count, classes)

@@ -83,10 +83,20 @@ def survivors(
     has_extent = found.boxes[:, 2:] > found.boxes[:, :2]
     if np.count_nonzero(has_extent) < has_extent.size:
         found = found.select(has_extent[:, 0] & has_extent[:, 1])
-    kept = found.select(suppress(*found, iou)[:cap])
+    kept = found.select(_first_survivors(found, cap, iou))
     if not voting or len(kept.scores) == len(found.scores):  # then each is its only voter
         return kept
     return Detections(voted_boxes(kept, found, iou), kept.scores, kept.labels)
+
+
+def _first_survivors(found: Detections, cap: int, iou: float) -> np.ndarray:
+    """No box is suppressed by a later one, so NMS may stop once it has kept `cap`."""
+    reach = 2 * cap
+    while 2 * reach < len(found.scores):
+        if len(kept := suppress(*found.select(slice(reach)), iou)) >= cap:
+            return kept[:cap]
+        reach *= 2
+    return suppress(*found, iou)[:cap]
 
 
 def voted_boxes(kept: Detections, voters: Detections, iou: float) -> np.ndarray:
