@@ -9,6 +9,7 @@ from nas_mask import api
 from nas_mask.jobs.job import Job
 from nas_mask.models.architecture import Architecture
 from nas_mask.search import finalists
+from nas_mask.search.front import finalists as finalized
 from nas_mask.search.node import Node
 from nas_mask.search.run import Run
 from nas_mask.search.space import Space
@@ -97,3 +98,15 @@ def test_a_longer_time_brings_a_larger_batch_unless_it_was_given(run, posted, mo
     assert batch() == batch(time=900)
     Run(run).board.post(name, begun)
     assert posted(time=seconds_for(5000), teacher=False)[0] == name
+
+
+def test_the_finalist_that_saw_most_images_is_taken_though_it_made_fewer_steps(run, monkeypatch):
+    api.finalize(run, trial=0, steps=6)
+
+    def in_larger_batches(run, space, spec, trial):
+        return spec.replace(recipe=spec.recipe | {"batch": 8})
+
+    monkeypatch.setattr(finalists, "with_grown_batch", in_larger_batches)
+    for steps, taken in ((2, 6), (4, 4)):
+        api.finalize(run, trial=0, steps=steps)
+        assert [own.steps for own in finalized(Run(run))] == [taken]

@@ -142,11 +142,16 @@ def front(run: Run, target: str | None = None) -> list[Entry]:
 
 
 def finalists(run: Run, target: str | None = None) -> list[Entry]:
-    """For each finalized trial, its longest training."""
+    """For each finalized trial, the training that was shown most images."""
     timings = run.timings(target or run.experiment.target)
     trials = {record.number: record for record in run.records()}
     finished = [record for record in run.records(FINALISTS) if record.state == "complete"]
-    found = [
-        make_entry(run, record, trials[record.number], timings) for record in finished if timings
+    longest = {record.number: record for record in sorted(finished, key=_images_shown)}
+    return [
+        make_entry(run, own, trials[own.number], timings) for own in longest.values() if timings
     ]
-    return list({entry.trial: entry for entry in sorted(found, key=lambda e: e.steps)}.values())
+
+
+def _images_shown(record: Record) -> int:
+    spec = record.job.spec
+    return record.result.steps * spec.recipe["batch"] * spec.ranks if record.result else 0
