@@ -1,5 +1,6 @@
 """Scoring for a comparison's trainings, whose large references are dear to run on a whole split."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from nas_mask.training.module import DetectorModule
 from nas_mask.training.scoring import fixed_sample
 
 MIDWAY_IMAGES = 128
+_PREPARED_AT_ONCE = 8
 _PIXELS_WORTH_AN_EXPORT = 2**23  # which takes about half a second
 
 
@@ -32,13 +34,17 @@ class ComparedModule(DetectorModule):
         if not self._exported or self._exported[0] != step:
             graph = quick_graph(self.learner.averaged)
             self._exported = step, OnnxRuntime(graph, torch.get_num_threads())
-        runtime, found = self._exported[1], []
-        for image in images:
-            maps = runtime(to_input(self._cache.image(image), signature.size))
-            raw = flatten(np, maps, HEADS[signature.head])[0]
-            found.append(detect(raw, signature, self.dataset.sizes[image], SCORING_THRESHOLD))
-            self._cache.release()
-            self.heartbeat()
+        runtime, sizes, found = self._exported[1], self.dataset.sizes, []
+        # Two images at a time: the largest reference ends last, and would leave a core idle.
+        with ThreadPoolExecutor(2) as pool:
+            for start in range(0, len(images), _PREPARED_AT_ONCE):
+                chosen = images[start : start + _PREPARED_AT_ONCE]
+                inputs = (to_input(self._cache.image(image), signature.size) for image in chosen)
+                for image, maps in zip(chosen, pool.map(runtime, inputs), strict=True):
+                    raw = flatten(np, maps, HEADS[signature.head])[0]
+                    found.append(detect(raw, signature, sizes[image], SCORING_THRESHOLD))
+                self._cache.release()
+                self.heartbeat()
         return found
 
 
