@@ -41,6 +41,8 @@ def test_sizes_follow_the_objects_and_the_frames(dataset):
     sizes, first = fitted(dataset, [(3840, 2160)], 10)
     assert (sizes[-1], first.strides[0]) == ("3840x2176", 4)
     assert fitted(dataset, [(3840, 2160)], 10, copies=20)[0] == ["3840x2176"]
+    sizes, first = fitted(dataset, [(6000, 4000)], 10)
+    assert sizes[-1] == str(first.size) == "6016x4032" and len(first.tiling.tiles) == 35
 
 
 @pytest.mark.quick

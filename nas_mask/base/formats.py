@@ -83,7 +83,7 @@ def _comparison_with_narrow_intervals(comparison: Content) -> Content:
 # The steps from version 1 on, so today's version is one more than their number.
 MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
     "run": [_unchanged, _run_without_shipped_spaces, _run_with_pretrained_recipe, _unchanged],
-    "job": [_job_with_spec_and_kind, _job_with_pretrained_recipe, _unchanged],
+    "job": [_job_with_spec_and_kind, _job_with_pretrained_recipe, _unchanged, _unchanged],
     "result": [_result_with_typed_failure],
     "comparison": [_comparison_with_narrow_intervals],
     "budget": [],

@@ -79,10 +79,6 @@ def to_pixels(fitted: np.ndarray, shape: InputShape) -> np.ndarray:
     return cv2.copyMakeBorder(fitted, 0, below, 0, right, cv2.BORDER_CONSTANT, value=(GREY,) * 3)
 
 
-def letterbox(image: np.ndarray, shape: InputShape) -> np.ndarray:
-    return to_input(fit(image, shape), shape)
-
-
 def to_image(boxes: np.ndarray, image_size: ImageSize, shape: InputShape) -> np.ndarray:
     """Maps corners from the network's input to the pixels of an image of (width, height)."""
     _, zoom, limit = _placement(*image_size, shape)

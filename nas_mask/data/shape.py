@@ -8,7 +8,7 @@ from pydantic_core import core_schema
 from nas_mask.base.errors import UserError
 
 MAX_STRIDE = 32
-SMALLEST_SIDE, LARGEST_SIDE = 64, 4096
+SMALLEST_SIDE, LARGEST_SIDE = 64, 16384
 
 Size = int | str  # as users write it and JSON holds it: 320, or "448x256"
 

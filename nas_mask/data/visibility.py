@@ -8,11 +8,10 @@ import numpy as np
 from nas_mask.base.errors import UserError
 from nas_mask.base.progress import log
 from nas_mask.data.dataset import Dataset, spans
-from nas_mask.data.shape import MAX_STRIDE, InputShape
+from nas_mask.data.shape import LARGEST_SIDE, MAX_STRIDE, InputShape
 
 MIN_BOX_SIDE = 2  # pixels of the input; a thinner box does not reach the loss
 _REFUSED_SHARE, _WARNED_SHARE = 0.9, 0.1
-_LARGEST_SIDE = 4096
 
 
 class Vanishing(NamedTuple):
@@ -29,9 +28,9 @@ def vanishing_boxes(dataset: Dataset, images: np.ndarray, size: InputShape) -> V
     # Half as much again leaves room for the zooming of augmentation.
     zoom = 1.5 * MIN_BOX_SIDE / np.percentile(sides[lost], 10)
     enough = InputShape(*(MAX_STRIDE * math.ceil(side * zoom / MAX_STRIDE) for side in size))
-    mend = "cut the images into tiles"
-    if max(enough) <= _LARGEST_SIDE:
-        mend = f"use a size of {enough} or more, or {mend}"
+    mend = "cut the images into smaller ones"
+    if max(enough) <= LARGEST_SIDE:
+        mend = f"use a size of {enough} or more"
     cause = f"{lost.sum():,} of {len(sides):,} boxes are under {MIN_BOX_SIDE} px at input {size}"
     example = images[spans(dataset.starts, images)[0][lost.argmax()]]
     advice = f"{cause}, so they are not trained on"

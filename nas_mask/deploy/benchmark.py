@@ -23,7 +23,7 @@ from nas_mask.deploy.timing import COMMAND_PREFIX, Target
 if TYPE_CHECKING:
     from nas_mask.models.checkpoint import Model
 
-_IMAGES = 8
+_IMAGES, _TIMED_PIXELS = 8, 8 * 1024**2
 _SECONDS_EACH = 0.4
 
 
@@ -55,6 +55,7 @@ def time_detectors(
 ) -> list[Speed]:
     """All in one pass."""
     calls: list[Callable[[], object]] = []
+    images = images[: max(1, _TIMED_PIXELS // max(own.signature.size.area for own in detectors))]
     for detector in detectors:
         calls += [detector.network_call(), partial(detector, images)]
     times = time_calls(target, calls, _SECONDS_EACH)
@@ -100,8 +101,8 @@ def _export_target(path: Path, target: str | None) -> Target:
 
 def bench_export(path: Path, target: str | None, dataset: Dataset | None) -> Speed:
     if target and target.startswith(COMMAND_PREFIX):
-        size = Detector.load(path, threads=1).signature.size
-        return _speed(target, size, time_by_command(target, path.absolute(), size))
+        tiling = Detector.load(path, threads=1).signature.tiling
+        return _speed(target, tiling.size, time_by_command(target, path.absolute(), tiling))
     detector, place = load_export(path, target)
     return time_detectors(place, [detector], sample_images(dataset, "val"))[0]
 

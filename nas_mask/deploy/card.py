@@ -21,6 +21,11 @@ _VOTING = (
     "Replace each kept box by the mean of the boxes of its class from before NMS, itself among "
     "them, whose IoU with it is over `nms_iou`, weighted by their scores squared. "
 )
+_TILES = (
+    " The network takes that tensor in tiles of `tile_width` by `tile_height`. Each of `tiles` "
+    "gives a tile's left and top, and the corners of the part that it predicts for, all in the "
+    "tensor's pixels. Join the cells of those parts into one output per stride."
+)
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -29,9 +34,16 @@ def describe(signature: Signature) -> dict[str, Any]:
     box = f"{BINS} logits each for left, top, right and bottom" if head.binned else "tx, ty, tw, th"
     values = [box, *["objectness"] * head.objectness, "a logit per class"]
     provenance = signature.provenance and signature.provenance.thinned().to_json()
+    tiling = signature.tiling
+    tiles = {
+        "tile_width": tiling.shape.width,
+        "tile_height": tiling.shape.height,
+        "tiles": [[own.left, own.top, list(own.part)] for own in tiling.tiles],
+    }
     return signature.to_json() | {
         "provenance": provenance,
         **signature.size._asdict(),
+        **({} if tiling.is_whole else tiles),
         "mean": GREY,
         "scale": PIXEL_SCALE,
         "nms_iou": NMS_IOU,
@@ -41,6 +53,8 @@ def describe(signature: Signature) -> dict[str, Any]:
             "Each step is bilinear. "
             "Take (pixel - mean) * scale. "
             "Put it in the top left of a zero tensor of 1 x 3 x height x width."
+            + _TILES
+            * (not tiling.is_whole)
         ),
         "decoding": (
             f"One output per stride, fine to coarse. "

@@ -12,7 +12,7 @@ from filelock import FileLock
 from nas_mask.base.errors import UserError
 from nas_mask.base.machine import cache_dir
 from nas_mask.base.values import digest
-from nas_mask.data.shape import InputShape
+from nas_mask.data.tiles import Tiling
 from nas_mask.deploy.backends import BACKENDS
 from nas_mask.deploy.timing import COMMAND_PREFIX
 
@@ -27,10 +27,10 @@ def command_format(target: str) -> str | None:
     return named.pop() if named else None
 
 
-def time_by_command(target: str, path: Path, size: InputShape) -> float:
-    """Runs the command, without a shell and one at a time, and reads its last line."""
+def time_by_command(target: str, path: Path, tiling: Tiling) -> float:
+    """Runs the command, without a shell and one at a time. Its last line is the time of a tile."""
     command, named = target.removeprefix(COMMAND_PREFIX), command_format(target)
-    values = {named or "onnx": path, "size": size, **size._asdict()}
+    values = {named or "onnx": path, "size": tiling.shape, **tiling.shape._asdict()}
     try:
         words = shlex.split(command if named else command + " {onnx}")
         words = [re.sub("{([^{}]+)}", lambda m: str(values.get(m[1], m[0])), own) for own in words]
@@ -43,7 +43,7 @@ def time_by_command(target: str, path: Path, size: InputShape) -> float:
     last = ended.stdout.strip().rpartition("\n")[2].strip().removesuffix("ms")
     with suppress(ValueError):
         if not ended.returncode and 0 < float(last) < math.inf:
-            return float(last)
+            return float(last) * len(tiling.tiles)
     raise UserError(
         f"the timing command '{command}' must print milliseconds as its last line; it exited with "
         f"{ended.returncode} and printed: {(ended.stdout + ended.stderr).strip()[-200:]}"

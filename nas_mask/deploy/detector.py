@@ -13,7 +13,7 @@ from nas_mask.base.machine import usable_cores
 from nas_mask.data.letterbox import fit, to_input
 from nas_mask.data.shape import InputShape
 from nas_mask.deploy.inputs import ImageLike, as_rgb, is_batch
-from nas_mask.models.decoding import HEADS, flatten
+from nas_mask.models.decoding import HEADS, joined
 from nas_mask.models.detections import Detections, detect, one_per_object
 from nas_mask.models.signature import Signature
 
@@ -83,9 +83,12 @@ class Detector:
 
     def raw(self, image: np.ndarray) -> np.ndarray:
         """[priors, values] for a uint8 RGB image."""
-        size = self.signature.size
-        maps = self.runtime(prepared(self.runtime, fit(image, size), size))
-        return flatten(np, maps, HEADS[self.signature.head])[0]
+        return self.raw_of_fitted(fit(image, self.signature.size))
+
+    def raw_of_fitted(self, fitted: np.ndarray) -> np.ndarray:
+        runtime, tiling = self.runtime, self.signature.tiling
+        outputs = (runtime(prepared(runtime, own, tiling.shape)) for own in tiling.cut(fitted))
+        return joined(outputs, tiling, HEADS[self.signature.head])
 
     def decode(self, raw: np.ndarray, image: np.ndarray, threshold: float | None) -> Detections:
         return detect(raw, self.signature, image.shape[1::-1], self.threshold(threshold))
@@ -101,8 +104,10 @@ class Detector:
         return replace(self, signature=self.signature.replace(max_detections=most))
 
     def network_call(self) -> Callable[[], Any]:
-        """Runs the network alone, for timing."""
-        return network_call(self.runtime, self.signature.size)
+        """Runs the network alone, on all tiles of an input, for timing."""
+        tiling = self.signature.tiling
+        call = network_call(self.runtime, tiling.shape)
+        return call if tiling.is_whole else lambda: [len(call()) for _ in tiling.tiles]
 
 
 def prepared(runtime: Runtime, fitted: np.ndarray, size: InputShape) -> np.ndarray:

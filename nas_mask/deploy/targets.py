@@ -93,8 +93,10 @@ def time_networks(
     if target.startswith(COMMAND_PREFIX):
         times, calibration = [_time_network_by_command(target, own) for own in networks], 1.0
     else:
-        calls = [network_call(load_on(target, own), own.architecture.size) for own in networks]
-        *times, calibration = time_calls(target, [*calls, calibration_call(target)], seconds)
+        calls = [_tile_call(target, own) for own in networks]
+        *each, calibration = time_calls(target, [*calls, calibration_call(target)], seconds)
+        counts = [len(own.architecture.tiling.tiles) for own in networks]
+        times = [count * own for count, own in zip(counts, each, strict=True)]
     device = device_name(target)
     return [Timing(device=device, latency_ms=own, calibration_ms=calibration) for own in times]
 
@@ -108,7 +110,11 @@ def calibration_call(target: str) -> Callable[[], object]:
 
     with torch.random.fork_rng(devices=[]):
         network = Network(Architecture.parse(_CALIBRATION), classes=3)
-    return network_call(load_on(target, network), network.architecture.size)
+    return _tile_call(target, network)
+
+
+def _tile_call(target: str, network: "Network") -> Callable[[], object]:
+    return network_call(load_on(target, network), network.architecture.tiling.shape)
 
 
 def _time_network_by_command(target: str, network: "Network") -> float:
@@ -117,4 +123,4 @@ def _time_network_by_command(target: str, network: "Network") -> float:
     backend = BACKENDS[command_format(target) or "onnx"]
     with tempfile.TemporaryDirectory() as scratch:
         backend.export(ExportSource.for_timing(network), path := Path(scratch, backend.file))
-        return time_by_command(target, path, network.architecture.size)
+        return time_by_command(target, path, network.architecture.tiling)

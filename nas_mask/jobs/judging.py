@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from lightning.pytorch import Trainer
 
-from nas_mask.data.letterbox import to_input
 from nas_mask.deploy.backends.onnx import OnnxRuntime
 from nas_mask.deploy.convert.onnx_graphs import quick_graph
+from nas_mask.deploy.detector import Detector
 from nas_mask.metrics.accuracy import score
-from nas_mask.models.decoding import HEADS, flatten
 from nas_mask.models.detections import SCORING_THRESHOLD, Detections, detect
 from nas_mask.training.callbacks.scoring import Scored, ValidationSchedule
 from nas_mask.training.module import DetectorModule
@@ -34,15 +33,17 @@ class ComparedModule(DetectorModule):
         if not self._exported or self._exported[0] != step:
             graph = quick_graph(self.learner.averaged)
             self._exported = step, OnnxRuntime(graph, torch.get_num_threads())
-        runtime, sizes, found = self._exported[1], self.dataset.sizes, []
+        detector, sizes = Detector(self._exported[1], signature), self.dataset.sizes
+        found: list[Detections] = []
+
+        def detect_in(fitted: np.ndarray, size: np.ndarray) -> Detections:
+            return detect(detector.raw_of_fitted(fitted), signature, size, SCORING_THRESHOLD)
+
         # Two images at a time: the largest reference ends last, and would leave a core idle.
         with ThreadPoolExecutor(2) as pool:
             for start in range(0, len(images), _PREPARED_AT_ONCE):
                 chosen = images[start : start + _PREPARED_AT_ONCE]
-                inputs = (to_input(self._cache.image(image), signature.size) for image in chosen)
-                for image, maps in zip(chosen, pool.map(runtime, inputs), strict=True):
-                    raw = flatten(np, maps, HEADS[signature.head])[0]
-                    found.append(detect(raw, signature, sizes[image], SCORING_THRESHOLD))
+                found += pool.map(detect_in, map(self._cache.image, chosen), sizes[chosen])
                 self._cache.release()
                 self.heartbeat()
         return found

@@ -1,5 +1,6 @@
 """How much memory a job will take, so that a worker runs side by side only those that fit."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from nas_mask.models.architecture import Architecture
 from nas_mask.models.network import Network
 from nas_mask.training.placement import Placement
 from nas_mask.training.recipe import Recipe
+from nas_mask.training.scoring import scoring_batch
 from nas_mask.training.teacher import CHANNELS, MOST_IMAGES, patches_for
 
 _MIB = 2**20
@@ -23,7 +25,7 @@ _WEIGHT_COPIES = 8  # weights, gradients, optimiser, average, and those being sc
 _WORKING_SPACE = 1.5  # gradients, kernels' buffers and gaps, as a factor on the activations
 _OUTPUT_COPIES = 6  # in the loss
 _PIXEL_BYTES = 48  # for painting a canvas
-_SCORED_AS_TRAINED = {"cuda": 8, "cpu": 1}  # a batch in scoring takes what so many images do
+_SCORED_PER_TRAINED = 4  # so many images in scoring take what one does in training
 _TEACHER = 384 * _MIB
 _PROBE = (2, 3, 64, 64)
 _RESIDENT_SHARE = 0.4  # of a GPU, for the decoded images of all its trials; see `Batches`
@@ -55,7 +57,9 @@ def training_bytes(
     if recipe.crops:
         shapes = dataset.box_shapes(np.arange(len(dataset.files)), size)
         canvas = crop_shape(shapes, size, recipe.crop_size).area
-    pixels = max(recipe.batch * canvas, _SCORED_AS_TRAINED[device] * size.area)
+    tiling = architecture.tiling
+    scored = math.ceil(scoring_batch(tiling, device) / _SCORED_PER_TRAINED) * tiling.shape.area
+    pixels = max(recipe.batch * canvas, scored)
     with torch.random.fork_rng(devices=[]):
         network = Network(architecture, classes).train()
     kept: dict[int, Tensor] = {}
@@ -70,5 +74,9 @@ def training_bytes(
         own.untyped_storage().nbytes() for at, own in kept.items() if at not in weights
     )
     probed = _WORKING_SPACE * activations + _OUTPUT_COPIES * sum(own.nbytes for own in maps)
-    per_pixel = probed / (_PROBE[0] * _PROBE[2] * _PROBE[3]) + _PIXEL_BYTES
-    return int(per_pixel * pixels + _WEIGHT_COPIES * sum(weights.values()))
+    probe_pixels = _PROBE[0] * _PROBE[2] * _PROBE[3]
+    per_pixel = probed / probe_pixels + _PIXEL_BYTES
+    need = per_pixel * pixels + _WEIGHT_COPIES * sum(weights.values())
+    if device == "cpu" and not tiling.is_whole:  # the joined predictions, and the likely ones
+        need += 2 * size.area * sum(own.nbytes for own in maps) / probe_pixels
+    return int(need)

@@ -17,7 +17,8 @@ def resized(checkpoint: Path, network: Network) -> Model:
     """`network` differs from the checkpoint's in its input alone, and takes its weights."""
     trained = Model.load(checkpoint)
     network.load_state_dict(trained.network.state_dict())
-    signature = trained.signature.replace(size=network.architecture.size)
+    tiling = network.architecture.tiling
+    signature = trained.signature.replace(size=tiling.size, tile=tiling.tile)
     return Model(network.eval(), signature, trained.origin | {"size": str(trained.signature.size)})
 
 

@@ -25,17 +25,17 @@ def macs_by_module(network: Network) -> dict[str, int]:
     # thop leaves its counters in the module, and knows neither subclasses nor CARAFE.
     probe = copy.deepcopy(reparameterized(network)).cpu().eval()
     counted: dict[nn.Module, int] = {}
+    tiling = network.architecture.tiling
 
     def count(module: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         per_value = module.KERNEL**2 if isinstance(module, Carafe) else module.weight[0].numel()
-        counted[module] = counted.get(module, 0) + output.numel() * per_value
+        counted[module] = counted.get(module, 0) + output.numel() * per_value * len(tiling.tiles)
 
     kinds = (nn.Conv1d, nn.Conv2d, nn.Linear, Carafe)
     rules = {type(module): count for module in probe.modules() if isinstance(module, kinds)}
-    size = network.architecture.size
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        thop.profile(probe, (torch.zeros(1, *size.chw),), custom_ops=rules, verbose=False)
+        thop.profile(probe, (torch.zeros(1, *tiling.shape.chw),), custom_ops=rules, verbose=False)
     return {name: counted[module] for name, module in probe.named_modules() if module in counted}
 
 

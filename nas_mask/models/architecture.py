@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from nas_mask.base.values import Value, digest, listed, one_of
 from nas_mask.data.anchors import ANCHOR_METHODS
 from nas_mask.data.shape import MAX_STRIDE, InputShape
+from nas_mask.data.tiles import LARGEST_TILE, SMALLEST_TILE, Tiling
 from nas_mask.models.attention import ATTENTION
 from nas_mask.models.blocks import BLOCKS
 from nas_mask.models.decoding import HEADS
@@ -49,6 +50,7 @@ class Architecture(Value):
     """
 
     size: InputShape = InputShape(320, 320)
+    tile: InputShape | None = None
     width: _Factor = 1
     depth: _Factor = 1
 
@@ -95,6 +97,10 @@ class Architecture(Value):
         return tuple(top >> level for level in reversed(range(self.heads)))
 
     @property
+    def tiling(self) -> Tiling:
+        return Tiling.of(self.size, self.tile)
+
+    @property
     def key(self) -> str:
         return digest(self.to_json())
 
@@ -117,6 +123,8 @@ class Architecture(Value):
         self._set(**{name: type(self).model_fields[name].default for name in names})
 
     def _check(self) -> None:
+        if self.tile and not SMALLEST_TILE <= min(self.tile) <= max(self.tile) <= LARGEST_TILE:
+            raise ValueError(f"tile: sides must be from {SMALLEST_TILE} to {LARGEST_TILE}")
         for name in _BACKBONE_LAYERS:
             if any(Layer.read(layer).relative for layer in getattr(self, name)):
                 raise ValueError(f"{name}: give widths as numbers; 'c' is for the neck's layers")

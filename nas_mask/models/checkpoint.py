@@ -54,6 +54,7 @@ def make_signature(
     return Signature(
         classes=classes,
         size=architecture.size,
+        tile=architecture.tiling.tile,
         head=architecture.head,
         strides=architecture.strides,
         priors=np.maximum(priors.astype(float), 0.01).round(2).tolist(),

@@ -1,11 +1,12 @@
 """From raw prediction maps to boxes. Written once, for NumPy arrays and torch tensors alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nas_mask.data.shape import InputShape
+from nas_mask.data.tiles import Tiling
 
 Array = Any  # a NumPy array or a torch tensor; `xp` is its module
 BINS = 12
@@ -105,6 +106,25 @@ def flatten(xp: Any, maps: Sequence[Array], head: HeadKind) -> Array:
     batch, values = len(maps[0]), maps[0].shape[1] // head.priors_per_cell
     cells = [level.reshape(batch, level.shape[1], -1).swapaxes(1, 2) for level in maps]
     return xp.concatenate([level.reshape(batch, -1, values) for level in cells], axis=1)
+
+
+def joined(outputs: Iterable[Sequence[np.ndarray]], tiling: Tiling, head: HeadKind) -> np.ndarray:
+    """[priors, values] of one input, from the maps of [1, channels, rows, columns] of its tiles."""
+    if tiling.is_whole:
+        return flatten(np, next(iter(outputs)), head)[0]
+    levels: list[np.ndarray] = []
+    for (left, top, (x, y, right, bottom)), maps in zip(tiling.tiles, outputs, strict=True):
+        strides = [tiling.shape.width // own.shape[-1] for own in maps]
+        if not levels:
+            ends = np.cumsum([tiling.size.area // stride**2 for stride in strides])
+            raw = np.empty((ends[-1], maps[0].shape[1]), np.float32)
+            for stride, level in zip(strides, np.split(raw, ends[:-1]), strict=True):
+                levels.append(level.reshape(tiling.size.height // stride, -1, raw.shape[1]))
+        for s, level, own in zip(strides, levels, maps, strict=True):
+            cells = own[0].transpose(1, 2, 0)[(y - top) // s :, (x - left) // s :]
+            part = level[y // s : bottom // s, x // s : right // s]
+            part[:] = cells[: part.shape[0], : part.shape[1]]
+    return raw.reshape(-1, raw.shape[1] // head.priors_per_cell)
 
 
 def decode_boxes(xp: Any, raw: Array, priors: Array, head: HeadKind) -> Array:

@@ -35,7 +35,8 @@ from nas_mask.training.scoring import detect_cached, fixed_sample, has_boxes
 from nas_mask.training.spec import TrainSpec
 from nas_mask.training.teacher import MOST_IMAGES, Teacher
 
-_FETCHED_AT_ONCE, _TUNING_IMAGES = 64, 64
+_FETCHED_AT_ONCE = 64
+_TUNING_IMAGES, _TUNING_PIXELS = (8, 64), 64 * 1024**2  # for the threshold: fewer of large inputs
 _STEPS_PER_TAUGHT, _TEACHER_SHARE = 8, 1 / 6  # steps for each image; share of the time
 
 
@@ -186,7 +187,7 @@ class DetectorModule(LightningModule):
 
     def trained_model(self, hardware: str = "an unnamed machine") -> Model:
         """The averaged weights. Their threshold is tuned on training images, never scored ones."""
-        images, signature = fixed_sample(self.dataset, self._images, _TUNING_IMAGES), self.signature
+        images, signature = self._tuning_images(), self.signature
         if has_boxes(self.dataset, images):
             threshold = score_images(self.dataset, images, self._detect(images)).threshold
             signature = signature.replace(threshold=threshold)
@@ -211,10 +212,11 @@ class DetectorModule(LightningModule):
 
     def _final_images(self) -> list[np.ndarray]:
         names: Iterable[str] = set(self.splits.values()) & set(self.dataset.splits)
-        return [
-            *map(self.dataset.split, names),
-            fixed_sample(self.dataset, self._images, _TUNING_IMAGES),
-        ]
+        return [*map(self.dataset.split, names), self._tuning_images()]
+
+    def _tuning_images(self) -> np.ndarray:
+        count = np.clip(_TUNING_PIXELS // self.signature.size.area, *_TUNING_IMAGES)
+        return fixed_sample(self.dataset, self._images, int(count))
 
     def _detect_share(self, stage: str) -> dict[str, Any]:
         if (ranks := self.trainer.world_size) > 1:

@@ -1,17 +1,21 @@
 """Runs a network over cached images, for scoring."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from nas_mask.data.cache import ImageCache
 from nas_mask.data.dataset import COUNTED, Dataset, spans
 from nas_mask.data.letterbox import to_input
+from nas_mask.data.tiles import Tiling
 from nas_mask.models.checkpoint import Model
-from nas_mask.models.decoding import HEADS, flatten
+from nas_mask.models.decoding import HEADS, flatten, joined
 from nas_mask.models.detections import SCORING_THRESHOLD, Detections, detect
 from nas_mask.models.folding import folded
+
+_BATCHED_AREA = 1024**2
 
 
 def fixed_sample(dataset: Dataset, images: np.ndarray, count: int) -> np.ndarray:
@@ -27,6 +31,12 @@ def has_boxes(dataset: Dataset, images: np.ndarray) -> bool:
     return bool((dataset.standing[spans(dataset.starts, images)[1]] == COUNTED).any())
 
 
+def scoring_batch(tiling: Tiling, device: str) -> int:
+    """Large inputs come in small batches, to bound the memory. Tiles come one by one."""
+    most = 32 if device == "cuda" else 4
+    return int(np.clip(most * _BATCHED_AREA // tiling.size.area, 1, most)) if tiling.is_whole else 1
+
+
 @torch.no_grad()
 def detect_cached(
     model: Model,
@@ -40,16 +50,26 @@ def detect_cached(
     network, signature = folded(model.network), model.signature
     network = network.to(memory_format=torch.channels_last)
     device = next(network.parameters()).device
-    batch = batch or (32 if device.type == "cuda" else 4)
-    found = []
+    tiling, head, found = signature.tiling, HEADS[signature.head], []
+    batch = batch or scoring_batch(tiling, device.type)
+
+    def maps_of(pixels: Sequence[np.ndarray]) -> list[Tensor]:
+        inputs = torch.from_numpy(np.stack([to_input(own, tiling.shape) for own in pixels]))
+        return list(network(inputs.to(device, memory_format=torch.channels_last)))
+
+    def raws_of(fitted: Sequence[np.ndarray]) -> Iterable[np.ndarray]:
+        if tiling.is_whole:
+            yield from flatten(torch, maps_of(fitted), head).cpu().numpy()
+            return
+        for image in fitted:
+            outputs = ([own.cpu().numpy() for own in maps_of([tile])] for tile in tiling.cut(image))
+            yield joined(outputs, tiling, head)
+
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for start in range(0, len(images), batch):
             chosen = images[start : start + batch]
             cache.fetch(chosen)
-            inputs = np.stack([to_input(cache.image(image), signature.size) for image in chosen])
-            maps = network(torch.from_numpy(inputs).to(device, memory_format=torch.channels_last))
-            raws = flatten(torch, maps, HEADS[signature.head]).cpu().numpy()
-            for image, raw in zip(chosen, raws, strict=True):
+            for image, raw in zip(chosen, raws_of([*map(cache.image, chosen)]), strict=True):
                 found.append(detect(raw, signature, dataset.sizes[image], SCORING_THRESHOLD))
             cache.release()
             alive()

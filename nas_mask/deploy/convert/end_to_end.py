@@ -2,19 +2,20 @@
 
 from string import Template
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
 
 from nas_mask.data.letterbox import GREY, PIXEL_SCALE
+from nas_mask.data.tiles import Tiling
 from nas_mask.deploy.convert.onnx_graphs import OPSET, exportable, exported
 from nas_mask.models.decoding import HEADS, decode_boxes, flatten
 from nas_mask.models.detections import NMS_IOU
 from nas_mask.models.network import Network
 from nas_mask.models.signature import Signature
 
-# data/letterbox.py and models/detections.py, as ONNX. The network goes in after `net_image`.
-# An input with a default may be left out.
+# data/letterbox.py and models/detections.py, as ONNX. An input with a default may be left out.
 _AROUND = Template("""
 detector (
     uint8[height, width, 3] image,
@@ -74,7 +75,9 @@ detector (
     normalised = Mul (centred, scale)
     margins = Sub (size, fitted)
     pads = Concat <axis = 0> (no_padding, margins)
-    net_image = Pad (normalised, pads)
+    padded = Pad (normalised, pads)
+
+    $prediction
 
     # Boxes in the image's pixels. Those with no area inside it get no score.
     extent_floats = Cast <to = 1> (extent)
@@ -82,14 +85,14 @@ detector (
     zooms = Div (extent_floats, fitted_floats)
     zoom = Gather (zooms, as_corners)
     limit = Gather (extent_floats, as_corners)
-    zoomed = Mul (net_boxes, zoom)
+    zoomed = Mul (all_boxes, zoom)
     raised = Max (zoomed, origin)
     clipped = Min (raised, limit)
     starts, ends = Split <axis = 2> (clipped, halves)
     sides = Sub (ends, starts)
     shorter = ReduceMin <keepdims = 0> (sides, two)
     visible = Sign (shorter)
-    chances = Mul (net_scores, visible)
+    chances = Mul (all_scores, visible)
 
     # NMS within each class, the best first, then one box for each object.
     picks = NonMaxSuppression (clipped, chances, max_detections, class_iou, threshold)
@@ -111,6 +114,38 @@ detector (
     labels = Gather (best_labels, kept)
 }
 """)
+
+# The network goes in after `net_image`.
+_WHOLE = """
+    net_image = Identity (padded)
+    all_boxes = Identity (net_boxes)
+    all_scores = Identity (net_scores)
+"""
+
+# data/tiles.py. A prior outside its tile's part gets no score. Scan takes one tile at a time.
+_TILED = """
+    tile_boxes, tile_scores = Scan (tile_corners, tile_parts) <
+        num_scan_inputs = 2,
+        scan_output_axes = [1, 2],
+        body = each_tile (int64[2] corner, float[4] part)
+            => (float[1, ?, 4] moved, float[1, ?, ?] owned) {
+            far_corner = Add (corner, tile_shape)
+            net_image = Slice (padded, corner, far_corner, tile_axes)
+            corner_floats = Cast <to = 1> (corner)
+            shift = Gather (corner_floats, as_corners)
+            moved = Add (net_boxes, shift)
+            part_start, part_end = Split (part, halves)
+            past_start = Sub (tile_centres, part_start)
+            before_end = Sub (part_end, tile_centres)
+            depths = Min (past_start, before_end)
+            depth = ReduceMin <keepdims = 0> (depths, one)
+            is_inside = Greater (depth, origin)
+            owned = Where (is_inside, net_scores, origin)
+        }
+    >
+    all_boxes = Reshape (tile_boxes, boxes_shape)
+    all_scores = Reshape (tile_scores, scores_shape)
+"""
 
 # Box voting. Corners are held as [2, kept, 1] and [2, 1, voters], so that they broadcast.
 _VOTING = """
@@ -166,10 +201,11 @@ class _Decoded(nn.Module):
 
 
 def end_to_end_graph(network: Network, signature: Signature) -> onnx.ModelProto:
-    size = signature.size
+    size, tiling = signature.size, signature.tiling
+    of_tile = signature.replace(size=tiling.shape, tile=None)
     model = exported(
-        _Decoded(network, signature).eval(),
-        args=(torch.zeros(1, *size.chw),),
+        _Decoded(network, of_tile).eval(),
+        args=(torch.zeros(1, *tiling.shape.chw),),
         input_names=["image"],
         output_names=["boxes", "scores"],
         opset_version=OPSET,
@@ -178,13 +214,33 @@ def end_to_end_graph(network: Network, signature: Signature) -> onnx.ModelProto:
     text = _AROUND.substitute(
         threshold=signature.threshold, iou=NMS_IOU, cap=signature.max_detections, area=size.area,
         grey=GREY, scale=PIXEL_SCALE, **size._asdict(),
+        prediction=_WHOLE if tiling.is_whole else _TILED,
         refinement=_VOTING if signature.voting else "refined = Identity (best_boxes)",
     )  # fmt: skip
-    outer = onnx.parser.parse_graph(text)
-    cut = 1 + [node.output[0] for node in outer.node].index("net_image")
-    nodes = [*outer.node[:cut], *inner.node, *outer.node[cut:]]
-    constants = [*outer.initializer, *inner.initializer]
-    model.graph.CopyFrom(
-        onnx.helper.make_graph(nodes, outer.name, outer.input, outer.output, constants)
-    )
+    outer = host = onnx.parser.parse_graph(text)
+    outer.initializer.extend(inner.initializer)
+    if not tiling.is_whole:
+        outer.initializer.extend(_tile_constants(tiling, of_tile.prior_table))
+        (scan,) = (node for node in outer.node if node.op_type == "Scan")
+        (host,) = (own.g for own in scan.attribute if own.name == "body")
+    cut = 1 + [node.output[0] for node in host.node].index("net_image")
+    for place, node in enumerate(inner.node, cut):
+        host.node.insert(place, node)
+    model.graph.CopyFrom(outer)
     return model
+
+
+def _tile_constants(tiling: Tiling, priors: np.ndarray) -> list[onnx.TensorProto]:
+    """Corners and the shape are down, then across. Parts are in their own tile's pixels."""
+    corners = np.array([(own.left, own.top) for own in tiling.tiles], np.int64)
+    parts = np.array([own.part for own in tiling.tiles]) - np.tile(corners, 2)
+    constants = {
+        "tile_corners": corners[:, ::-1],
+        "tile_parts": parts.astype(np.float32),
+        "tile_centres": priors[:, :2],
+        "tile_shape": np.array(tiling.shape[::-1], np.int64),
+        "tile_axes": np.array([2, 3], np.int64),
+        "boxes_shape": np.array([0, -1, 4], np.int64),
+        "scores_shape": np.array([0, 0, -1], np.int64),
+    }
+    return [onnx.numpy_helper.from_array(value, name) for name, value in constants.items()]

@@ -28,7 +28,7 @@ def write_ncnn(network: Network, param: Path, half: bool = False) -> None:
     import_extra("pnnx", "ncnn")
     package = importlib.util.find_spec("pnnx")
     assert package is not None and package.origin is not None
-    size = network.architecture.size
+    size = network.architecture.tiling.shape
     with tempfile.TemporaryDirectory() as scratch:
         with hushed():
             trace = torch.jit.trace(

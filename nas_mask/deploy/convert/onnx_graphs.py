@@ -40,7 +40,7 @@ def _arguments(network: Network, batch: int = 1) -> dict[str, Any]:
     architecture = network.architecture
     return {
         "model": exportable(network),
-        "args": (torch.zeros(batch, *architecture.size.chw),),
+        "args": (torch.zeros(batch, *architecture.tiling.shape.chw),),
         "input_names": ["image"],
         "output_names": [f"stride{stride}" for stride in architecture.strides],
         "opset_version": OPSET,

@@ -11,7 +11,7 @@ import onnx
 
 from nas_mask.data.dataset import Dataset
 from nas_mask.data.images import load_image
-from nas_mask.data.letterbox import letterbox
+from nas_mask.data.letterbox import fit, to_input
 from nas_mask.deploy.card import describe
 from nas_mask.deploy.convert.onnx_graphs import exportable, quick_graph, shipped_graph, simplified
 from nas_mask.deploy.convert.quantisation import Activations, observe_activations, quantised
@@ -61,14 +61,17 @@ class ExportSource:
 
     def calibration(self) -> Iterator[np.ndarray]:
         """Inputs of [3, height, width]: training images, or noise if there is no dataset."""
-        random, size = np.random.default_rng(0), self.signature.size
+        random, tiling = np.random.default_rng(0), self.signature.tiling
         if self.dataset is None:
-            yield random.standard_normal(size.chw, np.float32)
+            yield random.standard_normal(tiling.shape.chw, np.float32)
             return
         # `fit` leaves out the images that a search scores its trials on.
         split = "fit" if "fit" in self.dataset.splits else "train"
         for image in random.permutation(self.dataset.split(split))[:_CALIBRATION_IMAGES]:
-            yield letterbox(load_image(self.dataset.path(image)), size)
+            fitted = fit(load_image(self.dataset.path(image)), tiling.size)
+            # Most tiles show no object, and would leave out the range of an object's scores.
+            boxes = self.dataset.truth(image).boxes * fitted.shape[1] / self.dataset.sizes[image, 0]
+            yield to_input(list(tiling.cut(fitted))[tiling.fullest(boxes)], tiling.shape)
 
     @cached_property
     def activations(self) -> Activations:

@@ -123,7 +123,8 @@ def decode(model: dict[str, Any], run: Any, image: np.ndarray) -> list[list[Any]
 
     boxes, scores, labels = [], [], []
     priors = np.reshape(model["priors"], (len(model["strides"]), -1, 2))
-    for output, stride, shapes in zip(run(pixels), model["strides"], priors, strict=True):
+    outputs = run_tiles(model, run, pixels) if model.get("tile") else run(pixels)
+    for output, stride, shapes in zip(outputs, model["strides"], priors, strict=True):
         raw = output.reshape(len(shapes), -1, down // stride, across // stride)
         box_values = 48 if model["head"] == "distribution" else 4
         chances = sigmoid(raw[:, box_values:])
@@ -149,6 +150,20 @@ def decode(model: dict[str, Any], run: Any, image: np.ndarray) -> list[list[Any]
     again = [boxes[k] for k in kept], [scores[k] for k in kept]
     kept = [kept[k] for k in cv2.dnn.NMSBoxes(*again, 0, model["nms_iou"])]
     return [[boxes[k] for k in kept], [scores[k] for k in kept], [labels[k] for k in kept]]
+
+
+def run_tiles(model: dict[str, Any], run: Any, pixels: np.ndarray) -> list[np.ndarray]:
+    """The whole input's maps, with each part taken from the tile that it belongs to."""
+    joined: dict[int, np.ndarray] = {}
+    for left, top, (x, y, right, bottom) in model["tiles"]:
+        tile = pixels[top : top + model["tile_height"], left : left + model["tile_width"]]
+        for s, output in zip(model["strides"], run(tile.copy()), strict=True):
+            whole = (*output.shape[:-2], model["height"] // s, model["width"] // s)
+            part = joined.setdefault(s, np.empty(whole, np.float32))
+            part = part[..., y // s : bottom // s, x // s : right // s]
+            cells = output[..., (y - top) // s :, (x - left) // s :]
+            part[:] = cells[..., : part.shape[-2], : part.shape[-1]]
+    return list(joined.values())
 
 
 def vote(own: int, boxes: Any, scores: Any, labels: Any, iou: float) -> Any:
