@@ -21,6 +21,10 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: in
     return made
 
 
+def fps_text(fps: float) -> str:
+    return f"{fps:,.0f}" if fps >= 10 else f"{fps:.2f}"
+
+
 def cell(value: Any) -> str:
     if isinstance(value, float):
         return format(value, ".3f" if abs(value) <= 1 else ".2f" if value < 100 else ",.0f")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from nas_mask.cli.tables.common import Parts, cell, table
+from nas_mask.cli.tables.common import Parts, cell, fps_text, table
 from nas_mask.cli.tables.search import front
 
 
@@ -48,6 +48,6 @@ def speed(result: Any) -> Parts:
         yield from front(result)
         return
     whole = f"; end to end {result.end_to_end_ms:.2f} ms" if result.end_to_end_ms else ""
-    yield f"Network {result.latency_ms:.2f} ms ({result.fps:.0f} FPS){whole}."
+    yield f"Network {result.latency_ms:.2f} ms ({fps_text(result.fps)} FPS){whole}."
     threads = "one thread" if result.threads == 1 else f"{result.threads} threads"
     yield f"{result.target} on {result.device}: {threads}, batch 1, input {result.size}."

@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.table import Table
 
-from nas_mask.cli.tables.common import Parts, table
+from nas_mask.cli.tables.common import Parts, fps_text, table
 
 
 def front_table(front: Sequence[Any]) -> Table:
@@ -18,7 +18,7 @@ def front_table(front: Sequence[Any]) -> Table:
             e.map50,
             e.map,
             e.latency_ms,
-            round(e.fps),
+            fps_text(e.fps),
             e.params,
             round(e.macs / 1e6),
             e.size,
