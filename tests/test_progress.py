@@ -34,6 +34,25 @@ def test_the_time_left_ignores_the_set_up_and_resumed_work(resumed_at, tmp_path,
     assert left == [None, None, pytest.approx(100 * (0.9 - resumed_at))]
 
 
+@pytest.mark.quick
+def test_the_longest_trainings_start_first_and_count_for_more(tmp_path):
+    def job(steps, **architecture):
+        return Job(spec={"architecture": architecture, "recipe": {}, "steps": steps})
+
+    jobs = {"a": job(100), "b": job(100, size=640), "c": job(300), "d": job(100, width=4)}
+    board, claimed, heard = Board(tmp_path), [], []
+
+    def work(scheduler, deadline, tick):
+        claimed.extend(board.claim(scheduler.prefixes, 1).job for _ in jobs)
+        for name in "abc":
+            tick({name: 0.5})
+
+    with pytest.raises(batch.OutOfTimeError):
+        batch.run_jobs(board, SimpleNamespace(work=work), jobs, math.inf, "jobs", heard.append)
+    assert claimed == ["d", "b", "c", "a"]
+    assert [own.done / heard[0].done for own in heard] == pytest.approx([1, 4, 3])
+
+
 def test_a_search_says_when_it_repeats_a_trial(run):
     heard = []
     for job in ("repeats/0000-1", "trials/0006"):

@@ -95,9 +95,12 @@ class Board:
         return [lease for lease in self.leases() if lease.suits(prefixes, ranks)]
 
     def unclaimed(self, prefixes: tuple[str, ...], ranks: int) -> Iterator[Lease]:
-        """Those of `offered` that nobody holds, or whose holder has died."""
+        """Those of `offered` that nobody holds, or whose holder has died.
+
+        Jobs that `prefixes` name in full come first, in that order.
+        """
         now = self.now()
-        for lease, beat in self._heartbeats():
+        for lease, beat in self._heartbeats(first=prefixes):
             if lease.suits(prefixes, ranks) and not self._is_held(lease, now - beat):
                 yield lease
 
@@ -164,8 +167,10 @@ class Board:
         except OSError:  # a run that we may only read
             return time.time()
 
-    def _heartbeats(self) -> Iterator[tuple[Lease, float]]:
+    def _heartbeats(self, first: tuple[str, ...] = ()) -> Iterator[tuple[Lease, float]]:
+        places = {self._path(job).name: place for place, job in enumerate(first)}
         names = sorted(name for name in list_now(self.folder) if not name.startswith("."))
+        names.sort(key=lambda name: places.get(name, len(places)))
         return filter(None, (self._read(self.folder / name) for name in names))
 
     def _is_held(self, lease: Lease, silence: float) -> bool:
