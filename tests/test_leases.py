@@ -174,6 +174,7 @@ def test_trainings_share_a_device_as_far_as_their_memory_goes(mib, most, work):
 
 def test_a_worker_notes_its_pace(work, tmp_path, monkeypatch):
     monkeypatch.setenv("NAS_MASK_LEASE_SECONDS", "2")
+    monkeypatch.setattr("nas_mask.jobs.batch._work", lambda spec: 1)  # so the short one goes first
     paces = []
 
     def look(board, running):
