@@ -53,8 +53,7 @@ def describe(signature: Signature) -> dict[str, Any]:
             "Each step is bilinear. "
             "Take (pixel - mean) * scale. "
             "Put it in the top left of a zero tensor of 1 x 3 x height x width."
-            + _TILES
-            * (not tiling.is_whole)
+            f"{'' if tiling.is_whole else _TILES}"
         ),
         "decoding": (
             f"One output per stride, fine to coarse. "

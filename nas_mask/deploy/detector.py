@@ -88,7 +88,7 @@ class Detector:
     def raw_of_fitted(self, fitted: np.ndarray) -> np.ndarray:
         runtime, tiling = self.runtime, self.signature.tiling
         outputs = (runtime(prepared(runtime, own, tiling.shape)) for own in tiling.cut(fitted))
-        return joined(outputs, tiling, HEADS[self.signature.head])
+        return joined(outputs, tiling, self.signature.strides, HEADS[self.signature.head])
 
     def decode(self, raw: np.ndarray, image: np.ndarray, threshold: float | None) -> Detections:
         return detect(raw, self.signature, image.shape[1::-1], self.threshold(threshold))

@@ -72,7 +72,8 @@ def _shares_of_work(jobs: Mapping[str, Job]) -> dict[str, float]:
     work = dict.fromkeys(jobs, 1)
     if len(jobs) > 1 and all(job.spec.steps for job in jobs.values()):
         work = {name: _work(job.spec) for name, job in jobs.items()}
-    return {name: own / sum(work.values()) for name, own in work.items()}
+    total = sum(work.values())
+    return {name: own / total for name, own in work.items()}
 
 
 def _work(spec: TrainSpec) -> int:

@@ -1,6 +1,7 @@
 """From raw prediction maps to boxes. Written once, for NumPy arrays and torch tensors alike."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,18 +109,22 @@ def flatten(xp: Any, maps: Sequence[Array], head: HeadKind) -> Array:
     return xp.concatenate([level.reshape(batch, -1, values) for level in cells], axis=1)
 
 
-def joined(outputs: Iterable[Sequence[np.ndarray]], tiling: Tiling, head: HeadKind) -> np.ndarray:
+def joined(
+    outputs: Iterable[Sequence[np.ndarray]], tiling: Tiling, strides: Sequence[int], head: HeadKind
+) -> np.ndarray:
     """[priors, values] of one input, from the maps of [1, channels, rows, columns] of its tiles."""
+    rest = iter(outputs)
+    first = next(rest)
     if tiling.is_whole:
-        return flatten(np, next(iter(outputs)), head)[0]
-    levels: list[np.ndarray] = []
-    for (left, top, (x, y, right, bottom)), maps in zip(tiling.tiles, outputs, strict=True):
-        strides = [tiling.shape.width // own.shape[-1] for own in maps]
-        if not levels:
-            ends = np.cumsum([tiling.size.area // stride**2 for stride in strides])
-            raw = np.empty((ends[-1], maps[0].shape[1]), np.float32)
-            for stride, level in zip(strides, np.split(raw, ends[:-1]), strict=True):
-                levels.append(level.reshape(tiling.size.height // stride, -1, raw.shape[1]))
+        return flatten(np, first, head)[0]
+    ends = np.cumsum([tiling.size.area // stride**2 for stride in strides])
+    raw = np.empty((ends[-1], first[0].shape[1]), np.float32)
+    levels = [
+        rows.reshape(tiling.size.height // stride, -1, raw.shape[1])
+        for stride, rows in zip(strides, np.split(raw, ends[:-1]), strict=True)
+    ]
+    for tile, maps in zip(tiling.tiles, chain([first], rest), strict=True):
+        left, top, (x, y, right, bottom) = tile
         for s, level, own in zip(strides, levels, maps, strict=True):
             cells = own[0].transpose(1, 2, 0)[(y - top) // s :, (x - left) // s :]
             part = level[y // s : bottom // s, x // s : right // s]

@@ -63,7 +63,7 @@ def detect_cached(
             return
         for image in fitted:
             outputs = ([own.cpu().numpy() for own in maps_of([tile])] for tile in tiling.cut(image))
-            yield joined(outputs, tiling, head)
+            yield joined(outputs, tiling, signature.strides, head)
 
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for start in range(0, len(images), batch):

@@ -159,8 +159,9 @@ def run_tiles(model: dict[str, Any], run: Any, pixels: np.ndarray) -> list[np.nd
         tile = pixels[top : top + model["tile_height"], left : left + model["tile_width"]]
         for s, output in zip(model["strides"], run(tile.copy()), strict=True):
             whole = (*output.shape[:-2], model["height"] // s, model["width"] // s)
-            part = joined.setdefault(s, np.empty(whole, np.float32))
-            part = part[..., y // s : bottom // s, x // s : right // s]
+            if s not in joined:
+                joined[s] = np.empty(whole, np.float32)
+            part = joined[s][..., y // s : bottom // s, x // s : right // s]
             cells = output[..., (y - top) // s :, (x - left) // s :]
             part[:] = cells[..., : part.shape[-2], : part.shape[-1]]
     return list(joined.values())
