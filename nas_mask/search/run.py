@@ -65,7 +65,7 @@ class Budget(Stored):
 
 
 class Timings(Value):
-    """One pass on one device."""
+    """From one device: one pass, or passes scaled alike by the calibration network."""
 
     target: str
     device: str
