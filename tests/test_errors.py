@@ -14,6 +14,7 @@ from nas_mask.analysis.photos import Window, take_photos
 from nas_mask.base.errors import UserError
 from nas_mask.data.dataset import CROWD, DIFFICULT, Truth
 from nas_mask.data.images import load_image
+from nas_mask.metrics.accuracy import score
 from nas_mask.models.detections import Detections
 
 
@@ -88,6 +89,7 @@ def test_counts_agree_with_the_evaluator_and_sizes_with_pycocotools(seed, datase
         for images in random_case(seed, [0, 0, 0, 0, CROWD, DIFFICULT])
     )
     errors = Errors(labelled_as(dataset, truths), "all", found, 0.4)
+    assert errors.accuracy == score(truths, found, errors.dataset.classes, 0.4)
     matrix = np.zeros((5, 5))
     for cell, count in errors.confusion_matrix().items():
         matrix[cell] = count

@@ -7,9 +7,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nas_mask.data.dataset import COUNTED, CROWD, DIFFICULT, Dataset
-from nas_mask.metrics.accuracy import THRESHOLDS, OperatingPoints, judged, score
-from nas_mask.metrics.matching import Boxes, assign, overlapping
-from nas_mask.metrics.resampling import Matches, limit_for
+from nas_mask.metrics.accuracy import (
+    THRESHOLDS,
+    OperatingPoints,
+    accuracy_of,
+    check_scorable,
+    judged,
+)
+from nas_mask.metrics.matching import Boxes, Pairs, assign, overlapping
+from nas_mask.metrics.resampling import LEAST_IOU, Matches, limit_for
 from nas_mask.models.detections import Detections
 
 BACKGROUND = -1
@@ -51,14 +57,18 @@ class Errors:
     ) -> None:
         self.dataset, self.split, self.images = dataset, split, dataset.split(split)
         truths, found = judged(dataset, self.images, found)
-        self.accuracy = score(truths, found, dataset.classes, threshold)
+        check_scorable(truths)
         self._labelled = labelled = Boxes.labelled(truths)
-        self._detected = detected = Boxes.detected(found, limit_for(truths))
-        self.matches = self._match(labelled, detected)
-        self._passed = detected.scores >= self.accuracy.threshold
+        self._detected = detected = Boxes.detected(found, limit := limit_for(truths))
         self._pairs = overlapping(detected, labelled, _NEAR_IOU, any_class=True)
         own, theirs, _ = self._pairs
         self._alike = detected.labels[own] == labelled.labels[theirs]
+        self._close = self._pairs.take(self._alike & (self._pairs.ious >= LEAST_IOU))
+        self.matches = self._match(labelled, detected, self._close)
+        self.accuracy = accuracy_of(
+            self.matches, detected.scores, dataset.classes, limit, threshold
+        )
+        self._passed = detected.scores >= self.accuracy.threshold
         counted = labelled.standing == COUNTED
         taken = self._assign(self._alike & self._passed[own])
         self._hits = np.flatnonzero(np.append(counted, False)[taken])
@@ -90,11 +100,13 @@ class Errors:
         """As COCO does it: by a box's area in the image's own pixels."""
         rows = []
         for size, (least, most) in SIZES.items():
-            within = []
-            for own in (self._labelled, self._detected):
-                outside = ((own.areas < least) | (own.areas > most)) & (own.standing == COUNTED)
-                within.append(own._replace(standing=np.where(outside, DIFFICULT, own.standing)))
-            matches = self._match(*within)
+            labelled = _counting_only(self._labelled, least, most)
+            detected = _counting_only(self._detected, least, most)
+            # One of another size that is near no box would be ignored at every IoU.
+            matters = detected.standing == COUNTED
+            matters[self._close.detections] = True
+            pairs = self._close._replace(detections=matters.cumsum()[self._close.detections] - 1)
+            matches = self._match(labelled, detected.take(np.flatnonzero(matters)), pairs)
             if curves := list(matches.curves().values()):
                 by_iou, boxes = np.mean(curves, axis=(0, 2)), int(matches.objects.sum())
                 rows.append(SizeAccuracy(size, boxes, float(by_iou[0]), float(by_iou.mean())))
@@ -153,8 +165,9 @@ class Errors:
                 doubts.append(self._mistake("label", "box out of place?", truth, row))
         return doubts
 
-    def _match(self, labelled: Boxes, detected: Boxes) -> Matches:
-        return Matches.between(labelled, detected, len(self.images), len(self.dataset.classes))
+    def _match(self, labelled: Boxes, detected: Boxes, pairs: Pairs) -> Matches:
+        images, classes = len(self.images), len(self.dataset.classes)
+        return Matches.between(labelled, detected, pairs, images, classes)
 
     def _assign(self, allowed: np.ndarray) -> np.ndarray:
         pairs, count = self._pairs.take(allowed), len(self._passed)
@@ -214,3 +227,9 @@ class Errors:
             *part(self._detected, detection),
             float(self._detected.scores[detection]) if detection >= 0 else None,
         )
+
+
+def _counting_only(boxes: Boxes, least_area: float, most_area: float) -> Boxes:
+    areas = boxes.areas
+    outside = ((areas < least_area) | (areas > most_area)) & (boxes.standing == COUNTED)
+    return boxes._replace(standing=np.where(outside, DIFFICULT, boxes.standing))

@@ -47,9 +47,22 @@ def score(
     threshold: float | None = None,
 ) -> Accuracy:
     """Precision, recall and F1 are at `threshold`, or else at the one with the best mean F1."""
+    check_scorable(truths)
+    return accuracy_of(*match(truths, found, len(classes)), classes, limit_for(truths), threshold)
+
+
+def check_scorable(truths: Sequence[Truth]) -> None:
     if not any((truth.standing == COUNTED).any() for truth in truths):
         raise UserError("there is no box to score against")
-    matches, scores = match(truths, found, len(classes))
+
+
+def accuracy_of(
+    matches: Matches,
+    scores: np.ndarray,
+    classes: Sequence[str],
+    max_detections: int,
+    threshold: float | None,
+) -> Accuracy:
     curves = matches.curves()
     thresholds = THRESHOLDS if threshold is None else np.array([threshold])
     points = OperatingPoints.of(matches, scores, thresholds)
@@ -63,8 +76,8 @@ def score(
         recall=recall[best],
         f1=f1[best],
         threshold=thresholds[best],
-        images=len(truths),
-        max_detections=limit_for(truths),
+        images=len(matches.objects),
+        max_detections=max_detections,
         per_class={
             classes[label]: ClassAccuracy(
                 map50=own[0].mean(), map=own.mean(), precisions=own[0].round(3).tolist()

@@ -9,11 +9,12 @@ import numpy as np
 
 from nas_mask.base.files import write_bytes
 from nas_mask.data.dataset import COUNTED, Truth
-from nas_mask.metrics.matching import Boxes, assign, contending, falling, overlapping
+from nas_mask.metrics.matching import Boxes, Pairs, assign, contending, falling, overlapping
 from nas_mask.metrics.scores import RECALLS
 from nas_mask.models.detections import Detections, detection_limit
 
 MISS, HIT, IGNORED = 0, 1, 2
+LEAST_IOU = 0.5
 _CELLS_AT_ONCE, _IMAGES_AT_ONCE = 2**18, 128
 
 
@@ -30,9 +31,14 @@ class Matches(NamedTuple):
         return match(truths, found, classes)[0]
 
     @classmethod
-    def between(cls, labelled: Boxes, detected: Boxes, images: int, classes: int) -> "Matches":
-        """A detection that does not count is ignored unless it finds a box that does."""
-        pairs = contending(overlapping(detected, labelled, 0.5), labelled.standing)
+    def between(
+        cls, labelled: Boxes, detected: Boxes, pairs: Pairs, images: int, classes: int
+    ) -> "Matches":
+        """A detection that does not count is ignored unless it finds a box that does.
+
+        `pairs` are those of one class that overlap by LEAST_IOU.
+        """
+        pairs = contending(pairs, labelled.standing)
         # Most detections can take no box, and take no part in the assignment.
         rows, places = np.unique(pairs.detections, return_inverse=True)
         taken = assign(pairs._replace(detections=places), labelled.standing, len(rows))
@@ -162,7 +168,8 @@ def match(
     for start in range(0, len(truths), _IMAGES_AT_ONCE):
         own = truths[start : start + _IMAGES_AT_ONCE]
         detected = Boxes.detected(found[start : start + _IMAGES_AT_ONCE], limit)
-        images, *rest = Matches.between(Boxes.labelled(own), detected, len(own), classes)
+        pairs = overlapping(detected, labelled := Boxes.labelled(own), LEAST_IOU)
+        images, *rest = Matches.between(labelled, detected, pairs, len(own), classes)
         parts.append((detected.scores, images + start, *rest))
     *columns, objects = map(np.concatenate, zip(*parts, strict=True))
     order = falling(columns[0])
