@@ -14,6 +14,7 @@ from helpers import TINY, all_gone, finish, json_here, start, trial_processes, w
 
 from nas_mask import api
 from nas_mask.base.errors import DiskError, Interrupted, UserError
+from nas_mask.jobs.scorer import Scorer
 from nas_mask.models.checkpoint import Model, save_tensors
 from nas_mask.training import module
 from nas_mask.training.callbacks import scoring
@@ -130,9 +131,9 @@ def test_a_rectangular_input_is_trained_scored_and_shipped(faces, tiny, tmp_path
 def test_a_short_training_records_its_curve_on_a_sample_and_ends_on_all(
     tiny, faces, tmp_path, monkeypatch
 ):
-    scored, detect = [], module.detect_cached
+    scored, detect = [], Scorer.detect
     monkeypatch.setattr(
-        module, "detect_cached", lambda *a, **k: scored.append(len(a[2])) or detect(*a, **k)
+        Scorer, "detect", lambda own, images: scored.append(len(images)) or detect(own, images)
     )
     monkeypatch.setattr(scoring, "_SMALLEST_SAMPLE", 2)
     result = api.train(tiny, faces, tmp_path, steps=100, recipe=Recipe(batch=4))

@@ -14,8 +14,8 @@ from nas_mask.metrics.accuracy import (
     check_scorable,
     judged,
 )
-from nas_mask.metrics.matching import Boxes, Pairs, assign, overlapping
-from nas_mask.metrics.resampling import LEAST_IOU, Matches, limit_for
+from nas_mask.metrics.matching import LEAST_IOU, Boxes, Pairs, assign, overlapping
+from nas_mask.metrics.resampling import Matches, limit_for
 from nas_mask.models.detections import Detections
 
 BACKGROUND = -1

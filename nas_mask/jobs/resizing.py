@@ -7,10 +7,10 @@ import torch
 
 from nas_mask.data.cache import ImageCache
 from nas_mask.data.dataset import Dataset
+from nas_mask.jobs.scorer import Scorer
 from nas_mask.models.checkpoint import Model
 from nas_mask.models.detections import Detections
 from nas_mask.models.network import Network
-from nas_mask.training.scoring import detect_cached
 
 
 def resized(checkpoint: Path, network: Network) -> Model:
@@ -27,4 +27,4 @@ def detect_timed(
 ) -> tuple[list[Detections], float]:
     began, cache = time.time(), ImageCache(dataset, model.signature.size, torch.get_num_threads())
     model.network.to(device)
-    return detect_cached(model, dataset, dataset.split(split), cache), time.time() - began
+    return Scorer(model, dataset, cache).detect(dataset.split(split)), time.time() - began

@@ -23,9 +23,10 @@ from nas_mask.data.visibility import check_visible
 from nas_mask.deploy.evaluation import detect_quantised, score_split
 from nas_mask.jobs.hooks import Hooks
 from nas_mask.jobs.job import MATCHES_FILE, MODEL_FILE, RESULT_FILE, STATE_FILE, Job, Result
-from nas_mask.jobs.judging import ComparedModule, MidwaySchedule, midway_map
 from nas_mask.jobs.measuring import measure, over_limit
+from nas_mask.jobs.midway import MidwaySchedule, midway_map
 from nas_mask.jobs.resizing import detect_timed, resized
+from nas_mask.jobs.scorer import JobModule
 from nas_mask.jobs.tracking import Tracker
 from nas_mask.metrics.accuracy import score
 from nas_mask.metrics.resampling import Matches
@@ -130,7 +131,7 @@ class JobRunner:
             dataset = _with_rung_sample(dataset, job)
         # No callback may steer by the test split. A comparison has none, and needs its own curve.
         curve_on = "val" if job.score_on == "test" and not job.detailed else job.score_on
-        module = (ComparedModule if job.detailed else DetectorModule)(
+        module = JobModule(
             job.spec, dataset, curve_on, job.score_on, init, job.data_settings, self.placement,
             self.started,
         )  # fmt: skip

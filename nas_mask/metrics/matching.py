@@ -8,7 +8,8 @@ import numpy as np
 from nas_mask.data.dataset import COUNTED, CROWD, Truth
 from nas_mask.models.detections import Detections
 
-IOU_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+LEAST_IOU = 0.5
+IOU_THRESHOLDS = np.linspace(LEAST_IOU, 0.95, 10)
 _PAIRS_AT_ONCE = 2**16
 
 

@@ -9,12 +9,19 @@ import numpy as np
 
 from nas_mask.base.files import write_bytes
 from nas_mask.data.dataset import COUNTED, Truth
-from nas_mask.metrics.matching import Boxes, Pairs, assign, contending, falling, overlapping
+from nas_mask.metrics.matching import (
+    LEAST_IOU,
+    Boxes,
+    Pairs,
+    assign,
+    contending,
+    falling,
+    overlapping,
+)
 from nas_mask.metrics.scores import RECALLS
 from nas_mask.models.detections import Detections, detection_limit
 
 MISS, HIT, IGNORED = 0, 1, 2
-LEAST_IOU = 0.5
 _CELLS_AT_ONCE, _IMAGES_AT_ONCE = 2**18, 128
 
 

@@ -6,7 +6,7 @@ from lightning.pytorch import Callback
 
 from nas_mask import api
 from nas_mask.data.dataset import DATASET_FILE
-from nas_mask.jobs import judging
+from nas_mask.jobs import midway, scorer
 from nas_mask.jobs.hooks import Hooks
 from nas_mask.jobs.job import Job, Result
 from nas_mask.jobs.runner import JobRunner
@@ -18,8 +18,9 @@ from nas_mask.training.spec import TrainSpec
 
 
 def test_scores_are_torchs_and_the_late_gain_is_the_samples(dataset, faces, tmp_path, monkeypatch):
-    monkeypatch.setattr(judging, "_PIXELS_WORTH_AN_EXPORT", 0)
-    monkeypatch.setattr(judging, "MIDWAY_IMAGES", 9)
+    monkeypatch.setattr(scorer, "_FEWEST_PIXELS", 0)
+    monkeypatch.setattr(scorer, "_FEWEST_PASSES", 0)
+    monkeypatch.setattr(midway, "MIDWAY_IMAGES", 9)
     sample, in_torch = fixed_sample(dataset, dataset.split("val"), 9), {}
 
     class Oracle(Callback):
