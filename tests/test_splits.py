@@ -11,7 +11,6 @@ from nas_mask.data.anchors import fit_anchors, mean_iou
 from nas_mask.data.images import load_image
 from nas_mask.data.shape import InputShape
 from nas_mask.data.source import DataSource
-from nas_mask.data.splits import search_sample
 from nas_mask.data.visibility import check_visible
 
 
@@ -128,22 +127,3 @@ def test_boxes_too_small_for_the_input_are_reported_and_refused(tmp_path):
     check_visible(dataset, "all", enough)
     with pytest.raises(UserError, match=f"nothing to learn.*size of {enough}"):
         check_visible(dataset, "all", InputShape(320, 320))
-
-
-def test_a_searchs_sample_keeps_each_image_in_its_split_with_its_boxes(dataset):
-    assert search_sample(dataset, 200) is None
-    sample = search_sample(dataset, 20)
-    for split, count in (("fit", 20), ("selection", 4)):
-        assert len(names(sample, split)) == count and names(sample, split) < names(dataset, split)
-    for image, file in enumerate(sample.files):
-        original = dataset.truth(dataset.files.index(file))
-        assert all(map(np.array_equal, sample.truth(image), original))
-
-
-def test_a_searchs_sample_favours_a_rare_class(tmp_path):
-    for number in range(200):
-        add(tmp_path, f"{number}.jpg", photo(number, 40, 32), label=int(number % 20 == 0))
-    dataset = DataSource(path=str(tmp_path)).prepare()
-    sample = search_sample(dataset, 50)
-    kept = sample.class_counts(sample.splits["fit"]) / dataset.class_counts(dataset.splits["fit"])
-    assert kept[1] > 1.5 * kept[0]

@@ -12,7 +12,7 @@ from nas_mask.data.duplicates import namesakes
 from nas_mask.data.holdout import Holdout, too_few
 
 HELD_OUT_SHARE = 0.15
-# A selection split is scored in every trial; more images than this buy little.
+# Trials score on a sample of these, which has to hold enough boxes of each class.
 MAX_SELECTION_IMAGES = 2000
 FEW_BOXES = 10
 _NONE = np.zeros(0, int)
@@ -116,27 +116,6 @@ def _cut_missing(dataset: Dataset, splits: Splits, holdout: Holdout) -> None:
             raise too_few(dataset)
         for name, part in zip([*names, "train"], parts, strict=True):
             splits[name] = np.union1d(splits[name], part)
-
-
-def search_sample(dataset: Dataset, most: int) -> Dataset | None:
-    """At most `most` of `fit` and a fifth as many of `selection`, or None if that is all of them.
-
-    Images with a rare class are the likeliest to stay.
-    """
-    limits = {"fit": most, "selection": max(1, most // 5)}
-    if all(len(dataset.splits[name]) <= limit for name, limit in limits.items()):
-        return None
-    counts = np.maximum(1, dataset.class_counts(dataset.splits["fit"]))
-    rarest = np.full(len(dataset.files), counts.max())
-    np.minimum.at(rarest, spans(dataset.starts, np.arange(len(rarest)))[0], counts[dataset.labels])
-    waits = np.random.default_rng(0).exponential(rarest**0.5)
-    fit, selection = (
-        np.sort((images := dataset.splits[name])[np.argsort(waits[images])[:limit]])
-        for name, limit in limits.items()
-    )
-    places = np.split(np.arange(len(fit) + len(selection)), [len(fit)])
-    sample = dataset.subset(np.concatenate([fit, selection]))
-    return replace(sample, splits=dict(zip(limits, places, strict=True)))
 
 
 def final_split(dataset: Dataset) -> str:

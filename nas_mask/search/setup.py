@@ -11,8 +11,9 @@ from nas_mask.base.outputs import Output
 from nas_mask.base.progress import log
 from nas_mask.base.values import differences
 from nas_mask.data.dataset import DATASET_FILE, Dataset
+from nas_mask.data.search_sample import search_sample
 from nas_mask.data.shape import InputShape
-from nas_mask.data.splits import announce, search_sample
+from nas_mask.data.splits import announce
 from nas_mask.data.visibility import check_visible
 from nas_mask.jobs.job import JOB_FILE, RUN_FILE
 from nas_mask.search.experiment import STRATEGIES, Experiment, Request
