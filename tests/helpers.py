@@ -138,6 +138,10 @@ def photo(seed, width=200, height=160):
     return cv2.resize(patches, (width, height), interpolation=cv2.INTER_CUBIC)
 
 
+def names(dataset, split):
+    return {dataset.files[image] for image in dataset.splits[split]}
+
+
 def put(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, np.ndarray):

@@ -24,11 +24,8 @@ class Branching(nn.Module):
 
 def scores(model, dataset, monkeypatch):
     """Of the scorer and of torch, and whether the scorer ran in torch too."""
-    images, cache, in_torch = (
-        dataset.split("train")[:40],
-        ImageCache(dataset, model.signature.size),
-        [],
-    )
+    images, cache = dataset.split("train")[:40], ImageCache(dataset, model.signature.size)
+    in_torch = []
     monkeypatch.setattr(scorer, "_FEWEST_PIXELS", 0)
     monkeypatch.setattr(
         scorer, "detect_cached", lambda *a, **k: in_torch.append(a) or detect_cached(*a, **k)

@@ -5,17 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import photo, put
+from helpers import names, photo, put
 
 from nas_mask.data.dataset import COUNTED
 from nas_mask.data.search_sample import search_sample
 from nas_mask.data.source import DataSource
 
 pytestmark = pytest.mark.quick
-
-
-def names(dataset, split):
-    return {dataset.files[image] for image in dataset.splits[split]}
 
 
 def made_up(dataset, boxes, shares, seed, scored=2000):

@@ -3,7 +3,7 @@ import re
 import cv2
 import numpy as np
 import pytest
-from helpers import photo, put
+from helpers import names, photo, put
 
 from nas_mask import api
 from nas_mask.base.errors import UserError
@@ -17,10 +17,6 @@ from nas_mask.data.visibility import check_visible
 def add(root, name, image, label=0):
     put(root / name, image)
     put((root / name).with_suffix(".txt"), f"{label} .5 .5 .2 .2")
-
-
-def names(dataset, split):
-    return {dataset.files[image] for image in dataset.splits[split]}
 
 
 @pytest.fixture
